@@ -1,0 +1,1 @@
+"""Which task, run and branch the running code belongs to."""

@@ -1,0 +1,1 @@
+"""Cost control inside the agent loop."""

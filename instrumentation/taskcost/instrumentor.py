@@ -1,0 +1,44 @@
+"""Switches metering on and off."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from opentelemetry.trace import TracerProvider
+
+from taskcost import faults, patching, providers
+from taskcost.runtime import runtime
+
+_switching = threading.Lock()
+
+
+def instrument(*, tracer_provider: TracerProvider | None = None) -> None:
+    """Meter every provider SDK, whether it is imported already or later. Calling it again changes nothing.
+
+    Spans are made on `tracer_provider`, by default the global one. Raises ValueError where `TASKCOST_PRICES` or
+    `TASKCOST_ENDPOINT` cannot be used.
+    """
+    with _switching:
+        if not patching.is_active():
+            runtime.configure(tracer_provider)
+            patching.activate(providers.PATCHES)
+
+
+def uninstrument() -> None:
+    """Take the patches off. Scopes, tools and outcomes are still recorded."""
+    with _switching:
+        patching.deactivate()
+
+
+class Instrumentor:
+    """The entry point for `opentelemetry-instrument`, where an exception would stop every later instrumentor."""
+
+    def instrument(self, **options: Any) -> None:
+        try:
+            instrument(tracer_provider=options.get("tracer_provider"))
+        except ValueError as error:
+            faults.logger.error("taskcost is off: %s", error)
+
+    def uninstrument(self, **options: Any) -> None:
+        uninstrument()

@@ -1,0 +1,1 @@
+"""The life of one model call, written once for all providers."""

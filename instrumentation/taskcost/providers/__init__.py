@@ -1,0 +1,5 @@
+"""One adapter for each provider SDK: where to patch it, and how to read its requests and replies."""
+
+from taskcost.providers import anthropic, openai
+
+PATCHES = (*openai.PATCHES, *anthropic.PATCHES)
