@@ -1,0 +1,1 @@
+"""Rolls spans up by task, joins outcomes to them, and reports what a successful task costs."""

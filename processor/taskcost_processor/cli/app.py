@@ -1,0 +1,35 @@
+"""The command group, and the options that commands share. Commands import what they need when run, to start quickly."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+app = typer.Typer(
+    help="What one successful agent task costs.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+DEFAULT_STORE = "taskcost.duckdb"
+
+
+def option(name: str, help: str, **settings: Any) -> Any:
+    """Every option has a TASKCOST_* variable."""
+    variable = "TASKCOST_" + name.upper().replace("-", "_")
+    return typer.Option(f"--{name}", envvar=variable, help=help, show_envvar=False, **settings)
+
+
+Store = Annotated[str | None, option("store", "Open this DuckDB file or postgresql:// URL directly.", metavar="STORE")]
+Endpoint = Annotated[str | None, option("endpoint", "The running processor. [default: the local one]", metavar="URL")]
+Json = Annotated[bool, option("json", "Print what the API returns.")]
+Since = Annotated[str | None, option("since", "A time, a date or an age such as 36h. [default: 7d]", metavar="TIME")]
+Until = Annotated[str | None, option("until", "The end of the period, itself left out.", metavar="TIME")]
+Window = Annotated[str | None, option("window", "How long a task waits for a verdict. [default: 48h]", metavar="AGE")]
+EscalationUsd = Annotated[str | None, option("escalation-usd", "What one escalation costs.", metavar="USD")]
+FailureUsd = Annotated[str | None, option("failure-usd", "What any other failure costs.", metavar="USD")]
+Prices = Annotated[str | None, option("prices", "A TOML file of your own prices and aliases.", metavar="FILE")]

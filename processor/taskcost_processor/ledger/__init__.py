@@ -1,0 +1,1 @@
+"""Keeps observations and outcomes, and derives runs and tasks from them."""

@@ -1,0 +1,157 @@
+"""The shared engine: a PostgreSQL schema, used by any number of processors at once."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+from urllib.parse import urlsplit
+
+import psycopg
+import pyarrow as pa
+import pyarrow.csv
+from psycopg.adapt import Buffer, Loader
+from psycopg_pool import ConnectionPool
+
+from taskcost_processor.errors import StoreUnavailable, UserError
+from taskcost_processor.ledger.engine import Row, Session, sql_type
+
+_INDEXES = {
+    "observation": ("(id)", "(task_id)", "(trace_id)", "USING brin (start_ns)", "(start_ns) WHERE task_id IS NULL"),
+    "outcome": ("(id)", "(task_id)"),
+    "run_total": ("(task_id)",),
+    "task_total": ("(task_id)", "(presented_ns)"),
+    "task_model": ("(task_id)",),
+    "task_tag": ("(task_id)",),
+}
+_ARROW_TYPES = {16: pa.bool_(), 20: pa.int64(), 21: pa.int16(), 23: pa.int32(), 25: pa.string(), 701: pa.float64()}
+_CSV = pyarrow.csv.WriteOptions(include_header=False)
+_WAIT_SECONDS = 5
+
+
+class _NumberLoader(Loader):
+    """A sum of integers is `numeric` here, and an integer in DuckDB."""
+
+    def load(self, data: Buffer) -> int | Decimal:
+        text = bytes(data).decode()
+        return int(text) if text.lstrip("-").isdigit() else Decimal(text)
+
+
+class PostgresSession:
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._cursor = psycopg.ClientCursor(connection)  # the server takes no parameters in CREATE TABLE AS
+        self._staged: set[str] = set()
+
+    def run(self, sql: str, **parameters: Any) -> None:
+        self._cursor.execute(re.sub(r"\$([a-z_]\w*)", r"%(\1)s", sql.replace("%", "%%")), parameters)
+
+    def rows(self, sql: str, **parameters: Any) -> list[Row]:
+        self.run(sql, **parameters)
+        columns = [column.name for column in self._cursor.description or ()]
+        return [dict(zip(columns, values, strict=True)) for values in self._cursor.fetchall()]
+
+    def table(self, sql: str, **parameters: Any) -> pa.Table:
+        self.run(sql, **parameters)
+        described = self._cursor.description or []
+        columns = list(zip(*self._cursor.fetchall(), strict=True)) or [()] * len(described)
+        arrays = [
+            pa.array(values, _ARROW_TYPES.get(column.type_code))
+            for values, column in zip(columns, described, strict=True)
+        ]
+        return pa.table(arrays, [column.name for column in described])
+
+    def stage(self, name: str, source: pa.Table | str, **parameters: Any) -> None:
+        if name in self._staged:
+            self.run(f"DROP TABLE pg_temp.{name}")
+        self._staged.add(name)
+        if isinstance(source, str):
+            self.run(f"CREATE TEMP TABLE {name} ON COMMIT DROP AS {source}", **parameters)
+        else:
+            self.run(f"CREATE TEMP TABLE {name} ({_columns(source.schema)}) ON COMMIT DROP")
+            self.insert(name, source)
+        self.run(f"ANALYZE {name}")
+
+    def insert(self, name: str, rows: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(rows, sink, _CSV)
+        with self._cursor.copy(f"COPY {name} ({', '.join(rows.column_names)}) FROM STDIN (FORMAT csv)") as copy:
+            copy.write(memoryview(sink.getvalue()))
+
+
+class Postgres:
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        self.name = f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}"  # without the password
+        try:
+            psycopg.connect(url, connect_timeout=_WAIT_SECONDS).close()
+        except psycopg.OperationalError as error:
+            raise UserError(f"cannot connect to {self.name}: {_first_line(error)}. Check --store.") from None
+        except psycopg.Error:  # its message would quote the URL
+            raise UserError("the postgresql:// URL is not valid. Check --store.") from None
+        self._pool = ConnectionPool(
+            url,
+            min_size=1,
+            max_size=12,
+            timeout=_WAIT_SECONDS,
+            kwargs={"connect_timeout": _WAIT_SECONDS, "client_encoding": "utf8"},
+            configure=_configure,
+            check=ConnectionPool.check_connection,
+            open=True,
+        )
+
+    @contextlib.contextmanager
+    def _transaction(self, first: str) -> Iterator[Session]:
+        try:
+            with self._pool.connection() as connection:
+                session = PostgresSession(connection)
+                session.run(first)
+                yield session
+        except (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction) as error:
+            raise StoreUnavailable(f"the ledger {self.name} failed: {_first_line(error)}") from error
+
+    def reading(self) -> contextlib.AbstractContextManager[Session]:
+        return self._transaction("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+    def appending(self) -> contextlib.AbstractContextManager[Session]:
+        return self._transaction("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+
+    def writing(self) -> contextlib.AbstractContextManager[Session]:
+        return self._transaction(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+            "SELECT pg_advisory_xact_lock(hashtext('taskcost'), hashtext(current_schema()))"
+        )
+
+    def table_names(self, session: Session) -> set[str]:
+        query = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+        return {row["tablename"] for row in session.rows(query)}
+
+    def create(self, session: Session, name: str, columns: pa.Schema) -> None:
+        session.run(f"CREATE TABLE {name} ({_columns(columns)})")
+        for index in _INDEXES.get(name, ()):
+            session.run(f"CREATE INDEX ON {name} {index}")
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+def _configure(connection: psycopg.Connection[Any]) -> None:
+    connection.adapters.register_loader("numeric", _NumberLoader)
+    # An acknowledgement promises that the commit is on disk, whatever the server's default is.
+    if connection.execute("SHOW synchronous_commit").fetchone() == ("off",):
+        connection.execute("SET synchronous_commit = on")
+    connection.execute("SET jit = off; SET work_mem = '64MB'; SET timezone = 'UTC'")
+    connection.commit()
+
+
+def _columns(columns: pa.Schema) -> str:
+    """Text is ordered by its bytes, as in DuckDB."""
+    collated = ' COLLATE "C"'
+    return ", ".join(
+        f"{field.name} {sql_type(field.type)}{collated * (field.type == pa.string())}" for field in columns
+    )
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).splitlines()[0].rstrip(".")

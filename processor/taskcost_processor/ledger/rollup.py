@@ -1,0 +1,101 @@
+"""The SQL that rolls observations up into runs, models, tags and tasks.
+
+Observations are first grouped into `slice`s that agree in every label, so that the costlier steps see few rows.
+"""
+
+from __future__ import annotations
+
+from taskcost_processor.ledger.schema import SPEND, TOKEN_COSTS, TOKENS
+from taskcost_processor.ledger.sql import at_greatest, sums, uncovered
+from taskcost_semconv.times import LATEST
+
+FAILURES = "('budget_exhausted', 'no_progress', 'tool_failure', 'error', 'abandoned')"
+_EARLIER = "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
+
+
+def slices(observed: str) -> str:
+    return f"""
+    SELECT task_id, run_id, trace_id, kind, model, source, type, variant, value, tags, evaluator, ended_reason,
+           dropped = 0 AS counted, min(start_ns) AS start_ns, max(end_ns) AS end_ns, max(attempt) AS attempt,
+           max(parent_run_id) AS parent_run_id, max(branch) AS branch, sum(expected_calls) AS expected_calls,
+           {sums(("calls", *TOKENS, "cost", *TOKEN_COSTS))},
+           CASE WHEN source = 'unpriced' THEN sum(calls) ELSE 0 END AS unpriced_calls,
+           CASE WHEN source = 'estimated' THEN sum(calls) ELSE 0 END AS estimated_calls,
+           CASE WHEN kind = 'tool' THEN count(*) ELSE 0 END AS tools,
+           CASE WHEN kind = 'tool' THEN sum(cost) ELSE 0 END AS tool_cost
+    FROM ({observed}) o
+    GROUP BY task_id, run_id, trace_id, kind, model, source, type, variant, value, tags, evaluator, ended_reason,
+             dropped = 0"""
+
+
+RUNS = f"""
+    WITH grouped AS (
+        SELECT task_id, coalesce(run_id, trace_id) AS run_id, max(parent_run_id) AS parent_run_id,
+               max(branch) AS branch, min(trace_id) AS trace_id, min(start_ns) AS start_ns, max(end_ns) AS end_ns,
+               {at_greatest("CASE WHEN counted THEN model END", "cost")} AS model,
+               {at_greatest("ended_reason", "end_ns")} AS ended_reason,
+               coalesce(max(attempt), 1) AS stated_attempt,
+               CAST(sum(expected_calls) FILTER (WHERE counted) AS BIGINT) AS expected_calls,
+               bool_or(run_id IS NOT NULL OR counted AND kind IN ('call', 'tool', 'run')) AS worked,
+               {sums(SPEND, "counted")},
+               coalesce(sum(cost) FILTER (WHERE counted AND evaluator), 0) AS evaluator_cost
+        FROM slice GROUP BY task_id, coalesce(run_id, trace_id)
+    ), flagged AS (
+        -- A trace in which nothing was spent is a run only of a task that has no other.
+        SELECT *, parent_run_id IS NULL AND (stated_attempt > 1 OR coalesce(lag(ended_reason) OVER (
+                   PARTITION BY task_id, parent_run_id IS NULL ORDER BY start_ns, stated_attempt, run_id
+               ) IN {FAILURES}, false)) AS retry
+        FROM grouped WHERE worked OR NOT EXISTS (SELECT 1 FROM grouped g WHERE g.task_id = grouped.task_id AND g.worked)
+    )
+    SELECT *, greatest(stated_attempt, 1 + sum(CAST(retry AS INTEGER)) OVER (in_order ROWS UNBOUNDED PRECEDING))
+               AS attempt,
+           greatest(0, start_ns - max(end_ns) OVER (in_order {_EARLIER})) AS waiting_ns
+    FROM flagged
+    WINDOW in_order AS (PARTITION BY task_id ORDER BY start_ns, parent_run_id IS NOT NULL, stated_attempt, run_id)"""
+
+MODELS = f"""
+    SELECT task_id, model, min(start_ns) AS start_ns, count(DISTINCT coalesce(run_id, trace_id)) AS runs, {sums(SPEND)}
+    FROM slice WHERE counted AND (calls > 0 OR cost > 0) GROUP BY task_id, model"""
+
+TAGS = f"""
+    SELECT task_id, split_part(pair, chr(31), 1), {at_greatest("split_part(pair, chr(31), 2)", "end_ns")}, min(start_ns)
+    FROM (
+        SELECT task_id, unnest(string_to_array(substr(tags, 2), chr(30))) AS pair,
+               min(start_ns) AS start_ns, max(end_ns) AS end_ns
+        FROM slice WHERE tags IS NOT NULL GROUP BY task_id, tags
+    ) pairs
+    GROUP BY task_id, split_part(pair, chr(31), 1)"""
+
+
+def tasks(observed: str) -> str:
+    def work_cost(condition: str) -> str:
+        return f"coalesce(sum(cost - evaluator_cost) FILTER (WHERE {condition}), 0)"
+
+    abandoned = "coalesce(ended_reason = 'abandoned', false)"
+    return f"""
+    WITH labels AS (
+        SELECT task_id, min(start_ns) AS start_ns, max(end_ns) AS end_ns,
+               {at_greatest("trace_id", f"{LATEST} - start_ns")} AS trace_id,
+               {at_greatest("type", "end_ns")} AS span_type, max(variant) AS span_variant,
+               coalesce(min(variant) <> max(variant), false) AS mixed,
+               CAST({at_greatest("CAST(value AS TEXT)", "end_ns")} AS DOUBLE PRECISION) AS value
+        FROM slice GROUP BY task_id
+    ), spend AS (
+        SELECT task_id, count(*) AS runs, max(attempt) AS attempts, {sums((*SPEND, "evaluator_cost", "waiting_ns"))},
+               {work_cost("parent_run_id IS NOT NULL")} AS branch_cost,
+               {work_cost(f"parent_run_id IS NULL AND {abandoned}")} AS abandoned_cost,
+               {work_cost(f"retry AND NOT {abandoned}")} AS retry_cost
+        FROM run_after GROUP BY task_id
+    ), busy AS (
+        -- Work that overlaps counts once, and a model call inside a tool counts as the model's time.
+        SELECT task_id, coalesce(sum({uncovered("model_reached")}) FILTER (WHERE kind = 'call'), 0) AS calling_ns,
+               sum({uncovered("reached")}) AS busy_ns
+        FROM (
+            SELECT task_id, kind, start_ns, end_ns, max(end_ns) OVER earlier AS reached,
+                   max(CASE WHEN kind = 'call' THEN end_ns END) OVER earlier AS model_reached
+            FROM ({observed}) o WHERE kind IN ('call', 'tool') AND dropped = 0
+            WINDOW earlier AS (PARTITION BY task_id ORDER BY start_ns {_EARLIER})
+        ) steps GROUP BY task_id
+    )
+    SELECT *, coalesce(calling_ns, 0) AS model_ns, coalesce(busy_ns - calling_ns, 0) AS tool_ns
+    FROM labels JOIN spend USING (task_id) LEFT JOIN busy USING (task_id)"""

@@ -1,0 +1,23 @@
+"""Pieces of SQL that both engines run alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def sums(columns: Iterable[str], condition: str = "") -> str:
+    where = f" FILTER (WHERE {condition})" if condition else ""
+    return ", ".join(f"CAST(coalesce(sum({column}){where}, 0) AS BIGINT) AS {column}" for column in columns)
+
+
+def at_greatest(value: str, order: str) -> str:
+    """The text `value` of the row with the greatest `order` among rows that have one; on a tie, the greatest value.
+
+    PostgreSQL has no `arg_max`, and DuckDB's breaks ties by arrival.
+    """
+    return f"substr(max(lpad(CAST({order} AS TEXT), 19, '0') || {value}), 20)"
+
+
+def uncovered(reached: str) -> str:
+    """How much of a row's interval lies after `reached`. Summed in order of start, it is the length of the union."""
+    return f"greatest(0, end_ns - greatest(start_ns, {reached}))"

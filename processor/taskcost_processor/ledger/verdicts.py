@@ -1,0 +1,55 @@
+"""The SQL that decides which of a task's verdicts holds."""
+
+from __future__ import annotations
+
+from taskcost_processor.ledger.schema import TASK_SPANS
+from taskcost_processor.ledger.sql import at_greatest
+
+MIXED = "(mixed)"
+
+_MAY_BE_NULL = ("trace_id", "span_type", "span_variant", "value", "start_ns", "end_ns")
+
+
+def holding_verdicts(condition: str) -> str:
+    """A correction wipes out what came before it. Of the rest an escalation stands, and otherwise the latest holds.
+
+    On a tie the greater word wins, and `rejected` sorts after `accepted`.
+    """
+    escalated_ns = "min(standing_ns) FILTER (WHERE verdict = 'escalated')"
+    return f"""
+    WITH history AS (
+        SELECT *, max(CASE WHEN correction THEN at_ns END) OVER (PARTITION BY task_id) AS corrected_ns
+        FROM outcome WHERE {condition}
+    ), standing AS (
+        SELECT *, CASE WHEN corrected_ns IS NULL OR at_ns > corrected_ns OR correction AND at_ns = corrected_ns
+                       THEN at_ns END AS standing_ns
+        FROM history
+    )
+    SELECT task_id, min(at_ns) AS first_verdict_ns, min(presented_ns) AS told_presented_ns,
+           CASE WHEN {escalated_ns} IS NULL THEN {at_greatest("verdict", "standing_ns")} ELSE 'escalated' END
+               AS verdict,
+           coalesce({escalated_ns}, max(standing_ns)) AS verdict_ns,
+           {at_greatest("criterion", "standing_ns")} AS criterion,
+           CAST({at_greatest("lpad(CAST(people_cost AS TEXT), 19, '0')", "standing_ns")} AS BIGINT) AS people_cost,
+           {at_greatest("type", "at_ns")} AS told_type, {at_greatest("variant", "at_ns")} AS told_variant
+    FROM standing GROUP BY task_id"""
+
+
+def joined_to(from_spans: str) -> str:
+    """Rows for `task_total`, from the spans' side of the `touched` tasks. A verdict alone makes a task only if it
+    says when that was presented."""
+
+    def column(name: str) -> str:
+        nothing = "false" if name == "mixed" else "0"
+        return name if name == "task_id" or name in _MAY_BE_NULL else f"coalesce({name}, {nothing}) AS {name}"
+
+    holding = holding_verdicts("task_id IN (SELECT task_id FROM touched)")
+    return f"""
+    SELECT {", ".join(map(column, TASK_SPANS.names))},
+           coalesce(span_type, told_type) AS type,
+           CASE WHEN mixed THEN '{MIXED}' ELSE coalesce(span_variant, told_variant) END AS variant,
+           verdict, criterion,
+           coalesce(start_ns, told_presented_ns) AS presented_ns, coalesce(end_ns, told_presented_ns) AS last_ns,
+           verdict_ns, first_verdict_ns, people_cost
+    FROM ({from_spans}) spans FULL JOIN ({holding}) holding USING (task_id)
+    WHERE start_ns IS NOT NULL OR told_presented_ns IS NOT NULL"""

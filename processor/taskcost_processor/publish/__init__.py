@@ -1,0 +1,1 @@
+"""The ledger's figures for people and for other systems."""

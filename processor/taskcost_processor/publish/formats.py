@@ -1,0 +1,51 @@
+"""How figures and users' text are spelled for people."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+NO_RATIO = "-"
+
+
+def usd(amount: float | None) -> str:
+    """Cents for large amounts, and at least three figures for small ones."""
+    if amount is None:
+        return NO_RATIO
+    size = abs(amount)
+    decimals = 2 if size >= 10 or not size else min(9, max(4, 2 - math.floor(math.log10(size))))
+    return f"{'-' if amount < 0 else ''}${size:,.{decimals}f}"
+
+
+def percent(share: float | None) -> str:
+    return NO_RATIO if share is None else f"{share:.1%}"
+
+
+def number(count: float | None) -> str:
+    return NO_RATIO if count is None else f"{count:,.1f}".removesuffix(".0")
+
+
+def seconds(length: float | None) -> str:
+    if length is None:
+        return NO_RATIO
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if length >= 2 * size:
+            return f"{length / size:,.1f} {unit}"
+    return f"{length:.1f} s" if length >= 1 else f"{length * 1000:.0f} ms"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def not_exact(row: Mapping[str, Any]) -> str:
+    inexact = f"{row['unpriced_calls']:,} unpriced and {row['estimated_calls']:,} estimated"
+    return f"Not exact: {inexact} of {counted(row['calls'], 'call')}."
+
+
+def visible(text: object) -> str:
+    """Users' text with its control characters spelled out, so that it cannot drive a terminal."""
+    if text is None:
+        return "(none)"
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))

@@ -1,0 +1,1 @@
+"""The API's answers as text for a terminal."""

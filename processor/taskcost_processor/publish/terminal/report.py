@@ -1,0 +1,167 @@
+"""The report in a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rich.table import Table
+
+from taskcost_processor.publish.formats import counted, not_exact, number, percent, seconds, usd, visible
+from taskcost_processor.publish.terminal.console import console, table
+
+Figures = dict[str, Any]
+Line = tuple[str, Callable[[Figures], str]]
+
+_MOST_COLUMNS = 4
+
+
+def _plain(label: str, key: str, spell: Callable[[Any], str]) -> Line:
+    return label, lambda row: spell(row[key])
+
+
+def _ranged(label: str, key: str, spell: Callable[[Any], str]) -> Line:
+    def spelled(row: Figures) -> str:
+        span = row[f"{key}_range"]
+        if not span or span["low"] is None:
+            return spell(row[key])
+        return (
+            f"{spell(span['low'])} or more"
+            if span["high"] is None
+            else f"{spell(span['low'])} to {spell(span['high'])}"
+        )
+
+    return label, spelled
+
+
+def _spread(label: str, name: str, spell: Callable[[Any], str]) -> Line:
+    return f"{label}, p50 / p95", lambda row: f"{spell(row[f'{name}_p50'])} / {spell(row[f'{name}_p95'])}"
+
+
+def _parts(key: str, **labels: str) -> list[Line]:
+    def line(part: str) -> Line:
+        return f"  {labels[part]}", lambda row: usd(row[key][part])
+
+    return [line(part) for part in labels]
+
+
+_PER_SUCCESS = _ranged("Cost per successful task", "usd_per_success", usd)
+_LOADED = _ranged("  fully loaded", "loaded_usd_per_success", usd)
+_SUCCESS_RATE = _ranged("Success rate", "success_rate", percent)
+_SECTIONS: list[list[Line]] = [
+    [
+        _plain("Tasks presented", "tasks", number),
+        _plain("  accepted", "successes", number),
+        *(_plain(f"  {status}", status, number) for status in ("rejected", "escalated", "pending", "unresolved")),
+        _SUCCESS_RATE,
+        _plain("Runs", "runs", number),
+        _plain("Model calls", "calls", number),
+    ],
+    [
+        _plain("Cost per call", "usd_per_call", usd),
+        _plain("Cost per run", "usd_per_run", usd),
+        _plain("Cost per task presented", "usd_per_task", usd),
+        _PER_SUCCESS,
+        _LOADED,
+        _plain("Time per successful task", "seconds_per_success", seconds),
+    ],
+    [_spread("Cost of a task", "usd", usd), _spread("Calls in a task", "calls", number)],
+    [
+        _plain("Spend, by token kind", "usd", usd),
+        *_parts(
+            "usd_by_kind",
+            input="uncached input",
+            cache_write="cache writes",
+            cache_read="cache reads",
+            output="output",
+            fees="fees and unsplit",
+            tools="tools",
+        ),
+    ],
+    [
+        _plain("Spend, by work", "usd", usd),
+        *_parts(
+            "usd_by_work",
+            first_attempts="first attempts",
+            retries="retries",
+            abandoned="abandoned runs",
+            branches="branches",
+            evaluators="evaluators",
+        ),
+    ],
+]
+_BRIEF = [
+    _plain("Tasks", "tasks", number),
+    ("Success", _SUCCESS_RATE[1]),
+    _plain("Spend", "usd", usd),
+    _plain("Per call", "usd_per_call", usd),
+    _plain("Per run", "usd_per_run", usd),
+    _plain("Per task", "usd_per_task", usd),
+    ("Per success", _PER_SUCCESS[1]),
+    ("Loaded", _LOADED[1]),
+]
+
+
+def print_report(report: dict[str, Any]) -> None:
+    out = console()
+    period = f"from {report['since'][:16]}Z to {(report['until'] or report['as_of'])[:16]}Z"
+    view = report["settled"] if report["headline"] == "settled" else report
+    if report["total"]["tasks"]:
+        basis = "Settled tasks" if view is not report else "Tasks"
+        provisional = " (provisional)" if view["total"]["provisional"] else ""
+        out.print(f"{basis} presented {period}{provisional}\n", style="bold")
+        groups = {" / ".join(map(visible, group["key"].values())): group for group in view["groups"]}
+        if len(groups) > _MOST_COLUMNS:
+            out.print(_one_line_each(" / ".join(map(visible, report["by"])), groups), "")
+            groups = {}
+        out.print(side_by_side([*groups.items(), ("Total", view["total"])]), "")
+    else:
+        out.print(
+            f"No task was presented {period}. Wrap work in taskcost.task(...), or look further back with --since."
+        )
+    for note in _notes(report):
+        out.print(note)
+
+
+def side_by_side(columns: list[tuple[str, Figures]]) -> Table:
+    made = table("", *(name for name, _ in columns))
+    for section in _SECTIONS:
+        for line in section:
+            label, spell = line
+            made.add_row(label, *(spell(row) for _, row in columns), style="bold" if line is _PER_SUCCESS else None)
+        if section is not _SECTIONS[-1]:
+            made.add_row()
+    return made
+
+
+def _one_line_each(heading: str, groups: dict[str, Figures]) -> Table:
+    made = table(heading, *(label for label, _ in _BRIEF))
+    for name, row in groups.items():
+        made.add_row(name, *(spell(row) for _, spell in _BRIEF))
+    return made
+
+
+def _notes(report: dict[str, Any]) -> Iterator[str]:
+    total, young = report["total"], report["young"]["total"]
+    if report["headline"] == "settled":
+        yield (
+            f"Not yet settled, and left out above: {counted(young['tasks'], 'task')} from the last "
+            f"{number(report['window_hours'])} hours, with {usd(young['usd'])} spent and {young['pending']:,} pending."
+        )
+    elif total["pending"]:
+        yield f"{counted(total['pending'], 'task')} without a verdict could still fall either way, hence the ranges."
+    if total["loaded_unavailable"]:
+        yield f"No fully loaded figure: {total['loaded_unavailable']}."
+    elif report["escalation_usd"] is not None:
+        yield f"An escalation is priced at {usd(report['escalation_usd'])}, unless its outcome says otherwise."
+    if total["calls"]:
+        yield not_exact(total)
+    if total["unattributed_calls"] or total["unattributed_usd"]:
+        yield (
+            f"Outside any task, and left out above: {usd(total['unattributed_usd'])} in "
+            f"{counted(total['unattributed_calls'], 'call')} ({total['unattributed_unpriced_calls']:,} unpriced)."
+        )
+    if total["late"]:
+        yield f"{counted(total['late'], 'verdict')} came after the window had closed."
+    if "model" in report["by"]:
+        yield "A task counts under every model that it used, with only what it spent on that model."

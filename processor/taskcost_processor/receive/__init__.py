@@ -1,0 +1,1 @@
+"""Turns what senders deliver into rows for the ledger."""

@@ -1,0 +1,181 @@
+"""Turns any sender's spans into observations and outcomes. Nothing but the attributes named here reaches the ledger."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from taskcost_processor.ledger.inbox import Batch
+from taskcost_processor.ledger.schema import OBSERVATION, TOKENS
+from taskcost_processor.receive import vocabulary
+from taskcost_processor.receive.decode import Spans
+from taskcost_processor.receive.outcomes import outcomes_on_spans
+from taskcost_processor.receive.refusals import Refusals, Refused
+from taskcost_processor.receive.spend import Mask, one_of, read_costs, read_tokens
+from taskcost_semconv import attributes as names
+from taskcost_semconv.pricing import PriceBook
+from taskcost_semconv.times import LATEST
+
+_KINDS = pa.array([*names.KINDS, "link"])
+_TASK, _RUN, _CALL, _TOOL, _OUTCOME, _ROLLUP, _LINK = range(len(_KINDS))
+_MAX_COUNT = 2**31 - 1
+
+
+class Normalised(NamedTuple):
+    batch: Batch
+    refused: list[Refused]  # one for each request
+
+
+class Normaliser:
+    """`task_attributes` names further attributes that give a span's task id."""
+
+    def __init__(self, book: PriceBook, task_attributes: Sequence[str] = ()) -> None:
+        self._book, self._task_attributes = book, (names.TASK_ID, *task_attributes)
+
+    def __call__(self, requests: Sequence[bytes]) -> Normalised:
+        """Many requests at once cost little more than one. Raises UserError if any of them is not OTLP."""
+        spans = Spans(requests)
+        if not spans.size:
+            return Normalised(Batch(), [Refused()] * len(requests))
+        refusals = Refusals(spans.size)
+        columns = _identity(spans, refusals) | self._task(spans, refusals) | _run(spans, refusals) | _call(spans)
+        columns |= read_tokens(spans, columns["provider"], refusals)
+        has_usage = np.logical_or.reduce([columns[name] > 0 for name in TOKENS]) | _present(columns["details"])
+        kind = _kinds(spans, has_usage)
+        is_call, spends = kind == _CALL, (kind == _CALL) | (kind == _TOOL)
+        columns |= read_costs(spans, columns, has_usage, is_call, self._book, refusals)
+        _keep_spend_of(columns, is_call, spends)
+        refused_by_provider = spans.failed & ~has_usage & (columns["cost"] == 0) & ~spans.has(names.COST_SOURCE)
+        columns["calls"] = is_call & ~refused_by_provider
+        columns["kind"] = _KINDS.take(kind)
+        columns["ended_reason"] = _ended_reasons(spans, kind, columns["task_id"])
+
+        kept = ~refusals.mask & (kind != _OUTCOME) & (kind != _ROLLUP)
+        observations = pa.table([_column(columns[field.name], field.type) for field in OBSERVATION], OBSERVATION)
+        outcomes = outcomes_on_spans(spans, observations, ~refusals.mask & (kind != _ROLLUP), refusals)
+        batch = Batch(observations if kept.all() else observations.filter(kept), outcomes)
+        return Normalised(batch, refusals.by_request(spans.request, len(requests)))
+
+    def _task(self, spans: Spans, refusals: Refusals) -> dict[str, Any]:
+        value = spans.number(names.TASK_VALUE)
+        return {
+            "task_id": _id_text(spans, self._task_attributes, refusals),
+            "type": spans.label(names.TASK_TYPE),
+            "variant": spans.label(names.TASK_VARIANT),
+            "value": pa.array(value, mask=~np.isfinite(value)),
+            "tags": spans.packed(names.TAG),
+            "control": spans.packed(names.CONTROL),
+        }
+
+
+def _identity(spans: Spans, refusals: Refusals) -> dict[str, Any]:
+    record_id = spans.text(names.RECORD_ID)
+    ours = _present(record_id)
+    high, low = spans.trace_id.T
+    refusals.add(~ours & ((spans.span_id == 0) | ((high | low) == 0)), "a span needs a trace id and a span id")
+    start_ns = np.where(spans.start_ns == 0, spans.end_ns, spans.start_ns)
+    end_ns = np.maximum(spans.end_ns, start_ns)
+    refusals.add((start_ns <= 0) | (end_ns >= LATEST), "a span needs a start and an end time, from 1970 to 2115")
+    ids = _mixed(_mixed(_mixed(_mixed(high) ^ low) ^ spans.span_id) ^ end_ns)
+    ids[ours] = _hashed(record_id.drop_null())
+    response_id, response_ids = spans.text(names.RESPONSE_ID), np.zeros(spans.size, np.int64)
+    response_ids[_present(response_id)] = _hashed(response_id.drop_null())
+    trace_hex = pa.py_buffer(spans.trace_id.astype(">i8").tobytes().hex().encode())
+    offsets = pa.py_buffer(np.arange(spans.size + 1, dtype=np.int32) * 32)
+    return {
+        "id": ids,
+        "library": pc.if_else(ours, None, spans.library),
+        "dropped": np.zeros(spans.size, np.int16),
+        "trace_id": pa.StringArray.from_buffers(spans.size, offsets, trace_hex),
+        "span_id": spans.span_id,
+        "parent_id": pa.array(spans.parent_id, mask=spans.parent_id == 0),
+        "response_id": pa.array(response_ids, mask=response_ids == 0),
+        "start_ns": start_ns,
+        "end_ns": end_ns,
+    }
+
+
+def _run(spans: Spans, refusals: Refusals) -> dict[str, Any]:
+    def whole_number(name: str) -> pa.Array:
+        numbers = spans.number(name)
+        return pa.array(refusals.in_range(numbers, _MAX_COUNT, name).astype(np.int32), mask=np.isnan(numbers))
+
+    return {
+        "run_id": _id_text(spans, (names.RUN_ID,), refusals),
+        "parent_run_id": _id_text(spans, (names.RUN_PARENT_ID,), refusals),
+        "branch": spans.label(names.RUN_BRANCH),
+        "attempt": whole_number(names.RUN_ATTEMPT),
+        "expected_calls": whole_number(names.RUN_CALLS),
+        "evaluator": pc.equal(spans.text(names.CALL_ROLE), "evaluator"),
+    }
+
+
+def _call(spans: Spans) -> dict[str, Any]:
+    return {
+        "provider": spans.label(*vocabulary.PROVIDER),
+        "request_model": spans.label(*vocabulary.REQUEST_MODEL),
+        "model": spans.label(*vocabulary.MODEL),
+        "tool": spans.label(names.TOOL_NAME),
+        "details": spans.packed(names.USAGE, vocabulary.DETAILS),
+    }
+
+
+def _kinds(spans: Spans, has_usage: Mask) -> NDArray[np.int64]:
+    stated = pc.index_in(spans.text(names.KIND), _KINDS).fill_null(_LINK).to_numpy()
+    if (stated != _LINK).all():
+        return np.asarray(stated)
+    # logfire reports a stream as two spans, and only the second has the usage.
+    unmetered = one_of(spans.text(*vocabulary.CALL_OPERATION), vocabulary.CALL_OPERATIONS)
+    unmetered &= ~np.asarray(pc.starts_with(spans.library, "logfire."))
+    has_cost = spans.has(names.COST)
+    tool = has_cost & ~has_usage & spans.has(names.TOOL_NAME)
+    return np.select([stated != _LINK, tool, has_usage | has_cost | unmetered], [stated, _TOOL, _CALL], _LINK)
+
+
+def _keep_spend_of(columns: dict[str, Any], is_call: Mask, spends: Mask) -> None:
+    """Totals that a sender repeats on a task's or a run's span are not spend."""
+    for name, values in columns.items():
+        if name.endswith(("_tokens", "_cost")):
+            columns[name] = values * is_call
+    columns["cost"] = columns["cost"] * spends
+    for name in ("source", "model"):
+        columns[name] = pc.if_else(is_call, columns[name], None)
+
+
+def _ended_reasons(spans: Spans, kind: NDArray[np.int64], task_id: pa.Array) -> pa.Array:
+    stated = spans.label(names.RUN_ENDED_REASON)
+    stands_for_run = (kind == _RUN) | ((kind == _LINK) & (spans.parent_id == 0) & ~spans.has(names.RUN_ID))
+    implied = pa.array(["completed", "error"]).take(pa.array(spans.failed.astype(np.int8), mask=~stands_for_run))
+    return pc.coalesce(stated, pc.if_else(_present(task_id), implied, None))
+
+
+def _id_text(spans: Spans, aliases: Sequence[str], refusals: Refusals) -> pa.Array:
+    texts = spans.text(*aliases)
+    too_long = pc.greater(pc.utf8_length(texts), names.MAX_ID_LENGTH).fill_null(False)
+    refusals.add(np.asarray(too_long), f"{aliases[0]} is over the limit of {names.MAX_ID_LENGTH} characters")
+    return texts
+
+
+def _present(values: pa.Array) -> Mask:
+    return np.asarray(values.is_valid())
+
+
+def _hashed(texts: pa.Array) -> NDArray[np.int64]:
+    encoded = texts.cast(pa.binary()).to_numpy(zero_copy_only=False)
+    return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(texts)).view(np.int64)
+
+
+def _mixed(words: NDArray[np.int64]) -> NDArray[np.int64]:
+    """A one-to-one scramble, so that ids which count up side by side do not cancel out."""
+    scaled = words.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return np.asarray(scaled ^ (scaled >> np.uint64(29))).view(np.int64)
+
+
+def _column(values: Any, arrow_type: pa.DataType) -> pa.Array:
+    return (values if isinstance(values, pa.Array) else pa.array(values)).cast(arrow_type)

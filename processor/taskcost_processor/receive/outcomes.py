@@ -1,0 +1,131 @@
+"""Checks verdicts, from the API or from spans, and turns them into the ledger's rows."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import pyarrow as pa
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from taskcost_processor.errors import UserError
+from taskcost_processor.ledger.schema import OUTCOME
+from taskcost_processor.receive.decode import MAX_LABEL_LENGTH, Spans
+from taskcost_processor.receive.refusals import Refusals
+from taskcost_semconv import attributes as names
+from taskcost_semconv.money import to_nanos
+from taskcost_semconv.times import to_ns
+
+KEYS = ("task_id", "outcome", "at", "usd", "criterion", "correction", "presented_at", "type", "variant")
+
+
+class Outcome(NamedTuple):
+    task_id: str
+    verdict: str
+    at_ns: int | None = None
+    people_cost: int | None = None
+    criterion: str | None = None
+    correction: bool = False
+    presented_ns: int | None = None
+    type: str | None = None
+    variant: str | None = None
+
+
+def checked(given: Mapping[str, Any]) -> Outcome:
+    """Read one outcome with the API's `KEYS`. Raises ValueError."""
+    if unknown := given.keys() - KEYS:
+        raise ValueError(f"unknown key {min(unknown)!r:.40}: use {', '.join(KEYS)}")
+    task_id, verdict, at, usd, criterion, correction, presented_at, kind, variant = map(given.get, KEYS)
+    if type(task_id) not in (str, int) or not 0 < len(str(task_id)) <= names.MAX_ID_LENGTH:
+        raise ValueError(f"task_id must be an integer, or a string of 1 to {names.MAX_ID_LENGTH} characters")
+    if (word := str(verdict).strip().lower()) not in names.VERDICTS:
+        raise ValueError(f"unknown verdict {verdict!r:.40}: use accepted, rejected or escalated")
+    if correction not in (None, True, False):
+        raise ValueError(f"correction must be true or false, not {correction!r:.40}")
+    return Outcome(
+        _storable(task_id),
+        word,
+        None if at is None else to_ns(at, "at"),
+        None if usd is None else to_nanos(usd),
+        _label(criterion),
+        bool(correction),
+        None if presented_at is None else to_ns(presented_at, "presented_at"),
+        _label(kind),
+        _label(variant),
+    )
+
+
+def as_rows(outcomes: Iterable[Outcome]) -> pa.Table:
+    """An undated verdict is dated now, but its id leaves the date out, so only its first arrival is kept."""
+    listed, now = [tuple(outcome) for outcome in outcomes], time.time_ns()
+    if not listed:
+        return OUTCOME.empty_table()
+    columns: dict[str, Any] = dict(zip(Outcome._fields, zip(*listed, strict=True), strict=True))
+    columns["id"] = np.fromiter(map(xxh3_64_intdigest, map(orjson.dumps, listed)), np.uint64).view(np.int64)
+    columns["at_ns"] = pa.array(columns["at_ns"], pa.int64()).fill_null(now)
+    columns["received_ns"] = np.full(len(listed), now)
+    return pa.table(columns, OUTCOME)
+
+
+def outcomes_from_json(given: Any) -> pa.Table:
+    """All of them or none."""
+    outcomes = []
+    for number, entry in enumerate(given if isinstance(given, list) else [given], 1):
+        try:
+            if not isinstance(entry, dict):
+                raise ValueError('each must be an object such as {"task_id": "T-1", "outcome": "accepted"}')
+            outcomes.append(checked(entry))
+        except ValueError as error:
+            raise UserError(f"outcome {number}: {error}. None was stored.") from None
+    return as_rows(outcomes)
+
+
+def outcomes_on_spans(spans: Spans, observations: pa.Table, usable: NDArray[np.bool_], refusals: Refusals) -> pa.Table:
+    """A span whose verdict is refused keeps its place among the observations, so that its spend is not lost."""
+    rows = np.flatnonzero(spans.has(names.OUTCOME) & usable)
+    if not len(rows):
+        return OUTCOME.empty_table()
+    usd = spans.number(names.OUTCOME_USD)
+    given = pa.table(
+        {
+            **{key: observations[key] for key in ("task_id", "type", "variant", "end_ns")},
+            "outcome": spans.label(names.OUTCOME),
+            "at": spans.label(names.OUTCOME_AT),
+            "usd": pa.array(usd, mask=np.isnan(usd)),
+            "criterion": spans.label(names.OUTCOME_CRITERION),
+            "correction": spans.label(names.OUTCOME_CORRECTION),
+            "presented_at": spans.label(names.OUTCOME_PRESENTED_AT),
+        }
+    )
+    outcomes = []
+    for row, entry in zip(rows.tolist(), given.take(rows).to_pylist(), strict=True):
+        end_ns = entry.pop("end_ns")
+        entry["correction"] = (entry["correction"] or "").lower() in ("true", "1")
+        entry["at"], entry["presented_at"] = _moment(entry["at"]), _moment(entry["presented_at"])
+        try:
+            outcome = checked(entry)
+            outcomes.append(outcome._replace(at_ns=outcome.at_ns or end_ns))
+        except ValueError as error:
+            refusals.add_one(row, f"{names.OUTCOME}: {error}")
+    return as_rows(outcomes)
+
+
+def _moment(text: str | None) -> str | float | None:
+    """A sender may give Unix time in any of the usual units, which lie a thousandfold apart."""
+    try:
+        number = float(text or "")
+    except ValueError:
+        return text
+    return number / next((unit for unit in (1e9, 1e6, 1e3) if number > 1e8 * unit), 1)
+
+
+def _storable(value: object) -> str:
+    return str(value).encode(errors="backslashreplace").decode().replace("\0", "\ufffd")
+
+
+def _label(value: object) -> str | None:
+    return None if value in (None, "") else _storable(value)[:MAX_LABEL_LENGTH]

@@ -1,0 +1,1 @@
+"""The running processor: its listeners, and the queue from them to the ledger."""

@@ -1,0 +1,60 @@
+"""One ledger with its settings: what the API and the commands both work on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from taskcost_processor.analyse.terms import Defaults, Parameters, Terms
+from taskcost_processor.errors import UserError
+from taskcost_processor.ledger.engine import Session
+from taskcost_processor.ledger.store import Ledger
+from taskcost_processor.receive.normalise import Normaliser
+from taskcost_semconv.pricing import PriceBook, PriceFileError
+
+
+class Processor:
+    def __init__(
+        self,
+        store: str,
+        *,
+        create: bool = True,
+        defaults: Defaults | None = None,
+        prices: str | None = None,
+        task_attributes: Sequence[str] = (),
+    ) -> None:
+        self.defaults = defaults or Defaults()
+        Terms.read({}, self.defaults)  # a bad setting should stop the start, not the first question
+        try:
+            self.prices = PriceBook(prices)
+        except PriceFileError as error:
+            raise UserError(str(error)) from None
+        self.normalise = Normaliser(self.prices, task_attributes)
+        self.ledger = Ledger(store, create=create)
+
+    def close(self) -> None:
+        self.ledger.close()
+
+
+class Document(NamedTuple):
+    """An answer that is not JSON."""
+
+    content_type: str
+    content: bytes
+
+
+class Route(NamedTuple):
+    """`answer` runs on a worker thread. Its parameters are those of the query and the path; it returns JSON values."""
+
+    method: str
+    path: str
+    answer: Callable[[Processor, Parameters, bytes], Any]
+
+
+def question(path: str, analyse: Callable[[Session, Terms, Parameters], Any]) -> Route:
+    def answer(processor: Processor, parameters: Parameters, body: bytes) -> Any:
+        terms = Terms.read(parameters, processor.defaults)
+        with processor.ledger.reading() as session:
+            return analyse(session, terms, parameters)
+
+    return Route("GET", path, answer)
