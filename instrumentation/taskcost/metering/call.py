@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
+from contextvars import ContextVar
 from functools import reduce
 from typing import Any
 
@@ -16,6 +18,11 @@ from taskcost.runtime import runtime
 from taskcost_semconv import attributes as names
 from taskcost_semconv.cost import Cost
 from taskcost_semconv.usage import Usage
+
+# True while an outer adapter, such as litellm's, meters the call: patches further in then pass straight through.
+metered_above: ContextVar[bool] = ContextVar("taskcost.metered_above", default=False)
+# Each is shown every admitted call before it is sent, and may add to its attributes.
+observers: list[Callable[[Request, Frame, dict[str, Any]], None]] = []
 
 
 def begin(request: Request) -> Call:
@@ -48,6 +55,11 @@ class Call:
             attributes[names.CALL_ROLE] = "agent"
         if frame.run:
             frame.run.worked = True
+        for observe in observers:
+            try:
+                observe(request, frame, attributes)
+            except Exception:
+                faults.note("observing a call")
         if runtime.sender:
             record.insure({names.INPUT_TOKENS: likely_input_tokens(request), names.USAGE_ESTIMATED: True})
 

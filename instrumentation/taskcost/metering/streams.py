@@ -6,22 +6,36 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from taskcost import faults
+from taskcost.control.budget import BudgetExceeded
 from taskcost.metering.call import Call
+from taskcost.metering.estimate import tokens_in
 
 
 class StreamMeter:
-    def __init__(self, call: Call, hide_usage: bool) -> None:
+    """When the budget cuts a stream, `watch` closes the iterator that it was given, which must close the connection."""
+
+    def __init__(self, call: Call, hide_usage: bool = False) -> None:
         self.call, self._hide_usage = call, hide_usage
 
     def __del__(self) -> None:
         self.call.finish()
 
     def shows(self, event: Any) -> bool:
+        """Read an event, and say whether the caller is to see it. Raises BudgetExceeded where the stream must stop."""
+        call = self.call
+        reply, hold = call.reply, call.hold
         try:
-            return not (self.call.request.api.read_event(event, self.call.reply) and self._hide_usage)
+            only_usage = call.request.api.read_event(event, reply)
+            if hold and hold.stream_allowance is not None and not reply.final:
+                produced = max(tokens_in(reply.output_characters), reply.usage.output if reply.usage else 0)
+                if produced > hold.stream_allowance:
+                    hold.extend(produced)
+        except BudgetExceeded:
+            raise
         except Exception:
             faults.note("reading a stream")
             return True
+        return not (only_usage and self._hide_usage)
 
     def watch(self, events: Iterator[Any]) -> Iterator[Any]:
         try:
@@ -30,9 +44,13 @@ class StreamMeter:
                     yield event
         except Exception as error:
             self.call.finish(error)
+            if isinstance(error, BudgetExceeded) and hasattr(events, "close"):
+                events.close()
             raise
         finally:
-            self.call.finish()
+            trip = self.call.finish()
+        if trip:
+            raise trip
 
     async def watch_async(self, events: AsyncIterator[Any]) -> AsyncIterator[Any]:
         try:
@@ -41,6 +59,10 @@ class StreamMeter:
                     yield event
         except Exception as error:
             self.call.finish(error)
+            if isinstance(error, BudgetExceeded) and hasattr(events, "aclose"):
+                await events.aclose()
             raise
         finally:
-            self.call.finish()
+            trip = self.call.finish()
+        if trip:
+            raise trip

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from taskcost import faults
-from taskcost.metering.call import Call, begin, begin_async
+from taskcost.metering.call import Call, begin, begin_async, metered_above
 from taskcost.metering.exchange import NO_FIELDS, Api, Request
 from taskcost.metering.streams import StreamMeter
 from taskcost.patching import Patch
@@ -55,7 +55,7 @@ class StainlessSdk:
         try:
             options = args[1]
             api = self._apis.get(options.url.partition("?")[0])
-            if api is None or options.method != "post":
+            if api is None or options.method != "post" or metered_above.get():
                 return None
             body = options.json_data or NO_FIELDS
             if options.extra_json:
@@ -100,6 +100,7 @@ def _answered(call: Call, result: Any, hide_usage: bool) -> Any:
     except Exception:
         faults.note("reading a reply")
     if trip := call.finish():
+        trip.reply = result  # type: ignore[attr-defined]
         raise trip
     return result
 
