@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import pyarrow as pa
 
+from taskcost_processor.ledger import forward_queue
 from taskcost_processor.ledger.engine import Session
 
-TABLES: dict[str, pa.Schema] = {}
+TABLES: dict[str, pa.Schema] = {**forward_queue.TABLES}
 
 
 def follow(session: Session) -> None:

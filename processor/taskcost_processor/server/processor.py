@@ -22,7 +22,11 @@ class Processor:
         defaults: Defaults | None = None,
         prices: str | None = None,
         task_attributes: Sequence[str] = (),
+        trace_url: str | None = None,
     ) -> None:
+        if trace_url and not (trace_url.startswith(("http://", "https://")) and "{trace_id}" in trace_url):
+            raise UserError("--trace-url must be a URL with {trace_id} in it: http://localhost:16686/trace/{trace_id}")
+        self.trace_url = trace_url or None
         self.defaults = defaults or Defaults()
         Terms.read({}, self.defaults)  # a bad setting should stop the start, not the first question
         try:
