@@ -7,15 +7,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from taskcost_processor.ledger import followers, rollup, verdicts
+from taskcost_processor.ledger.counting import SUPERSEDED
 from taskcost_processor.ledger.engine import Session
-from taskcost_processor.ledger.schema import RUN_TOTAL, TASK_SPANS
+from taskcost_processor.ledger.schema import OBSERVATION, RUN_TOTAL, TASK_SPANS
 from taskcost_processor.ledger.stretches import observations_within
 
 _OF_CHANGED_TASKS = "task_id IN (SELECT task_id FROM changed)"
 
 
-def again(session: Session, observations: pa.Table, judged: pa.ChunkedArray | None = None) -> None:
-    """`observations` has the `task_id` and `start_ns` of each one added or changed; `judged`, new outcomes' tasks."""
+def again(
+    session: Session, observations: pa.Table, judged: pa.ChunkedArray | None = None, added: pa.Table | None = None
+) -> None:
+    """`observations` has the `task_id` and `start_ns` of each one added or changed, and `judged` the tasks that have
+    new outcomes. `added` has the new observations whole, for the followers."""
+    session.stage("observed_now", OBSERVATION.empty_table() if added is None else added)
     spans = (
         observations.drop_null()
         .group_by("task_id", use_threads=False)
@@ -23,8 +28,6 @@ def again(session: Session, observations: pa.Table, judged: pa.ChunkedArray | No
     )
     judged_chunks = [] if judged is None else judged.chunks
     touched = pc.unique(pa.chunked_array([*spans["task_id"].chunks, *judged_chunks], pa.string()))
-    if not len(touched):
-        return
     session.stage("touched", pa.table({"task_id": touched}))
     session.stage("changed", spans.select(["task_id"]))
     session.stage("task_before", "SELECT * FROM task_total WHERE task_id IN (SELECT task_id FROM touched)")
@@ -55,7 +58,7 @@ def _replace_spend(session: Session, spans: pa.Table) -> None:
     )
     starts = np.concatenate([spans["start_ns_min"].to_numpy(), known["start_ns"].to_numpy()])
     ends = np.concatenate([spans["start_ns_max"].to_numpy(), known["end_ns"].to_numpy()])
-    observed = observations_within(starts, ends, "*", _OF_CHANGED_TASKS)
+    observed = observations_within(starts, ends, "*", f"{_OF_CHANGED_TASKS} AND dropped < {SUPERSEDED}")
 
     stale = f"start_ns >= {pc.min(known['start_ns'])} AND {_OF_CHANGED_TASKS}" if len(known) else "false"
     session.stage("model_before", f"SELECT * FROM task_model WHERE {stale}")

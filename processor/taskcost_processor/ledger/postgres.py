@@ -19,7 +19,16 @@ from taskcost_processor.errors import StoreUnavailable, UserError
 from taskcost_processor.ledger.engine import Row, Session, sql_type
 
 _INDEXES = {
-    "observation": ("(id)", "(task_id)", "(trace_id)", "USING brin (start_ns)", "(start_ns) WHERE task_id IS NULL"),
+    "observation": (
+        "(id)",
+        "(task_id)",
+        "(trace_id)",
+        "(response_id) WHERE response_id IS NOT NULL",
+        "USING brin (start_ns)",
+        "(start_ns) WHERE task_id IS NULL",
+        "(start_ns) WHERE library IS NOT NULL",
+        "(start_ns) WHERE control IS NOT NULL",
+    ),
     "outcome": ("(id)", "(task_id)"),
     "run_total": ("(task_id)",),
     "task_total": ("(task_id)", "(presented_ns)"),

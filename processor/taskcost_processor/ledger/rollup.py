@@ -11,6 +11,8 @@ from taskcost_semconv.times import LATEST
 
 FAILURES = "('budget_exhausted', 'no_progress', 'tool_failure', 'error', 'abandoned')"
 _EARLIER = "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
+# A trace id and a span id that go together: those of the run's own span, if that has arrived.
+_RUNS_OWN_SPAN = "min(CASE WHEN kind = 'run' THEN '0' ELSE '1' END || trace_id || CAST(coalesce(span_id, 0) AS TEXT))"
 
 
 def slices(observed: str) -> str:
@@ -18,6 +20,7 @@ def slices(observed: str) -> str:
     SELECT task_id, run_id, trace_id, kind, model, source, type, variant, value, tags, evaluator, ended_reason,
            dropped = 0 AS counted, min(start_ns) AS start_ns, max(end_ns) AS end_ns, max(attempt) AS attempt,
            max(parent_run_id) AS parent_run_id, max(branch) AS branch, sum(expected_calls) AS expected_calls,
+           min(span_id) AS span_id,
            {sums(("calls", *TOKENS, "cost", *TOKEN_COSTS))},
            CASE WHEN source = 'unpriced' THEN sum(calls) ELSE 0 END AS unpriced_calls,
            CASE WHEN source = 'estimated' THEN sum(calls) ELSE 0 END AS estimated_calls,
@@ -31,7 +34,8 @@ def slices(observed: str) -> str:
 RUNS = f"""
     WITH grouped AS (
         SELECT task_id, coalesce(run_id, trace_id) AS run_id, max(parent_run_id) AS parent_run_id,
-               max(branch) AS branch, min(trace_id) AS trace_id, min(start_ns) AS start_ns, max(end_ns) AS end_ns,
+               max(branch) AS branch, min(start_ns) AS start_ns, max(end_ns) AS end_ns,
+               substr({_RUNS_OWN_SPAN}, 2, 32) AS trace_id, CAST(substr({_RUNS_OWN_SPAN}, 34) AS BIGINT) AS span_id,
                {at_greatest("CASE WHEN counted THEN model END", "cost")} AS model,
                {at_greatest("ended_reason", "end_ns")} AS ended_reason,
                coalesce(max(attempt), 1) AS stated_attempt,

@@ -59,7 +59,7 @@ OUTCOME = pa.schema(
 RUN_TOTAL = pa.schema(
     [
         *_of(_TEXT, "task_id", "run_id", "parent_run_id", "branch", "trace_id", "model", "ended_reason"),
-        *_of(_BIG, "start_ns", "end_ns", "attempt", "expected_calls"),
+        *_of(_BIG, "span_id", "start_ns", "end_ns", "attempt", "expected_calls"),
         *_of(_FLAG, "retry"),
         *_of(_BIG, *SPEND, "evaluator_cost"),
     ]

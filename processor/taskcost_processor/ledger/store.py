@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self
 
 from taskcost_processor.ledger import inbox, schema
 from taskcost_processor.ledger.engine import Session, open_engine
 from taskcost_processor.ledger.fold import fold
 from taskcost_processor.ledger.inbox import Batch
+from taskcost_processor.ledger.retention import prune
 
 # Large enough to spread a fold's fixed cost, and small enough to bound its memory and how long it holds up writers.
 FOLD_ROWS = 100_000
@@ -35,10 +36,12 @@ class Ledger:
     def close(self) -> None:
         self.engine.close()
 
-    def append(self, batch: Batch) -> None:
-        """On return all of the batch is durable, and the next read sees it."""
-        if batch.size:
+    def append(self, batch: Batch, also: Callable[[Session], None] | None = None) -> None:
+        """On return all of the batch is durable, with whatever `also` wrote, and the next read sees it."""
+        if batch.size or also:
             with self.engine.appending() as session:
+                if also:
+                    also(session)
                 for first in range(0, max(map(len, batch)), FOLD_ROWS):
                     inbox.add(session, Batch._make(part.slice(first, FOLD_ROWS) for part in batch))
 
@@ -54,6 +57,11 @@ class Ledger:
                     chosen = _first_rows(waiting)
                     fold(session, inbox.take(session, chosen))
                     owed -= set(chosen)
+
+    def prune(self, before_ns: int) -> int:
+        """Forget, whole, each task on which nothing has happened since then. Returns how many there were."""
+        with self.writing() as session:
+            return prune(session, before_ns)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Session]:

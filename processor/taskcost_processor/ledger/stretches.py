@@ -14,6 +14,10 @@ from taskcost_semconv.times import HOUR
 _MOST_STRETCHES = 8
 
 
+def observations_near(starts: NDArray[np.int64], reach: int, columns: str, condition: str) -> str:
+    return observations_within(starts - reach, starts + reach, columns, condition)
+
+
 def observations_within(starts: NDArray[np.int64], ends: NDArray[np.int64], columns: str, condition: str) -> str:
     """SQL for the observations that meet `condition`, among at least those that start in one of the intervals."""
     order = np.argsort(starts, kind="stable")

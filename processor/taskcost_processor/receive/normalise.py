@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from taskcost_processor.ledger.inbox import Batch
+from taskcost_processor.ledger.packed import pack
 from taskcost_processor.ledger.schema import OBSERVATION, TOKENS
 from taskcost_processor.receive import vocabulary
 from taskcost_processor.receive.decode import Spans
 from taskcost_processor.receive.outcomes import outcomes_on_spans
+from taskcost_processor.receive.parts import split_into_parts
 from taskcost_processor.receive.refusals import Refusals, Refused
 from taskcost_processor.receive.spend import Mask, one_of, read_costs, read_tokens
 from taskcost_semconv import attributes as names
@@ -59,8 +61,13 @@ class Normaliser:
         kept = ~refusals.mask & (kind != _OUTCOME) & (kind != _ROLLUP)
         observations = pa.table([_column(columns[field.name], field.type) for field in OBSERVATION], OBSERVATION)
         outcomes = outcomes_on_spans(spans, observations, ~refusals.mask & (kind != _ROLLUP), refusals)
-        batch = Batch(observations if kept.all() else observations.filter(kept), outcomes)
-        return Normalised(batch, refusals.by_request(spans.request, len(requests)))
+        # Only our own records are split, as another library's may yet be dropped as a whole.
+        parts = pc.if_else(pc.and_(is_call, columns["library"].is_null()), spans.text(names.PARTS), None)
+        if not kept.all():
+            observations, parts = observations.filter(kept), parts.filter(kept)
+        return Normalised(
+            Batch(split_into_parts(observations, parts), outcomes), refusals.by_request(spans.request, len(requests))
+        )
 
     def _task(self, spans: Spans, refusals: Refusals) -> dict[str, Any]:
         value = spans.number(names.TASK_VALUE)
@@ -122,8 +129,16 @@ def _call(spans: Spans) -> dict[str, Any]:
         "request_model": spans.label(*vocabulary.REQUEST_MODEL),
         "model": spans.label(*vocabulary.MODEL),
         "tool": spans.label(names.TOOL_NAME),
-        "details": spans.packed(names.USAGE, vocabulary.DETAILS),
+        "details": _details(spans),
     }
+
+
+def _details(spans: Spans) -> pa.Array:
+    details = spans.packed(names.USAGE, vocabulary.DETAILS)
+    if not spans.has(vocabulary.RAW_USAGE).any():
+        return details
+    written = pc.extract_regex(spans.text(vocabulary.RAW_USAGE), vocabulary.RAW_LONG_CACHE_WRITES)
+    return pc.coalesce(details, pc.binary_join_element_wise(pack({"cache_write_1h": ""}), written.flatten()[0], ""))
 
 
 def _kinds(spans: Spans, has_usage: Mask) -> NDArray[np.int64]:

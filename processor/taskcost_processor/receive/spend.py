@@ -20,7 +20,7 @@ from taskcost_semconv.pricing import PriceBook
 Mask = NDArray[np.bool_]
 
 MAX_TOKENS = 10**10
-_COST_PARTS = (names.COST_INPUT, names.COST_CACHE_WRITE, names.COST_CACHE_READ, names.COST_OUTPUT)
+COST_PARTS = (names.COST_INPUT, names.COST_CACHE_WRITE, names.COST_CACHE_READ, names.COST_OUTPUT)
 _SOURCES = pa.array(names.COST_SOURCES)
 _REPORTED, _ESTIMATED, _UNPRICED = (names.COST_SOURCES.index(name) for name in ("reported", "estimated", "unpriced"))
 
@@ -54,7 +54,7 @@ def read_costs(
     def nanos(*aliases: str) -> NDArray[np.int64]:
         return np.rint(refusals.in_range(spans.number(*aliases), MAX_USD, aliases[0]) * NANOS_PER_USD).astype(np.int64)
 
-    parts = np.array([nanos(name) for name in _COST_PARTS])
+    parts = np.array([nanos(name) for name in COST_PARTS])
     split = parts.sum(axis=0) + nanos(names.COST_FEES)
     given_whole = ~np.isnan(spans.number(names.COST))
     given = given_whole | (split > 0)

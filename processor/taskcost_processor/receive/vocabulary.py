@@ -31,6 +31,10 @@ DETAILS = {
     "anthropic.usage.server_tool_use.web_search_requests": "web_searches",
 }
 
+# logfire keeps the provider's own usage object, as JSON, and only that tells the lifetimes of cache writes apart.
+RAW_USAGE = "gen_ai.usage.raw"
+RAW_LONG_CACHE_WRITES = r'"ephemeral_1h_input_tokens": ?(?P<tokens>[1-9]\d{0,9})'
+
 # A span that names one of these is a model call even where it has no usage, as for a stream that was cut.
 CALL_OPERATION = (names.OPERATION, "openinference.span.kind")
 CALL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings", "LLM", "EMBEDDING")

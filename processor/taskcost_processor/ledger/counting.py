@@ -1,0 +1,208 @@
+"""Decides which reports of a call count, and whose task they belong to. Each rule sets or clears its own bit of
+`dropped`, from the reports alone, so that it can be applied again whenever another arrives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+NESTED = 1  # another span in its line of ancestors or descendants stands for it
+LOOK_ALIKE = 2  # another library in the trace reported a call with the same times and counts
+SAME_RESPONSE = 4  # another library reported the same response
+SUPERSEDED = 8  # a better version of the same record has arrived
+
+
+@dataclass(slots=True, eq=False)
+class Report:
+    """The columns of an observation that the rules use."""
+
+    id: int
+    start_ns: int
+    end_ns: int
+    trace_id: str
+    span_id: int | None
+    parent_id: int | None
+    response_id: int | None
+    kind: str
+    library: str | None
+    source: str | None
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: int
+    task_id: str | None
+    run_id: str | None
+    evaluator: bool | None
+    dropped: int
+
+    @property
+    def metered(self) -> bool:
+        return bool(self.cost or self.input_tokens or self.output_tokens)
+
+
+def settle_versions(versions: list[Report]) -> None:
+    """One record as sent at different times, such as a background reply before and after it finished."""
+    exact = [report for report in versions if report.source not in (None, "estimated", "unpriced")]
+    best = min(exact, key=_end) if exact else max(versions, key=_end)
+    for report in versions:
+        report.dropped = report.dropped & ~SUPERSEDED | SUPERSEDED * (report is not best)
+    if first := min((report for report in versions if report.task_id), key=_end, default=None):
+        best.task_id, best.run_id, best.evaluator = first.task_id, first.run_id, first.evaluator
+
+
+def settle_trace(reports: list[Report]) -> None:
+    spans = {report.span_id: report for report in sorted(reports, key=lambda report: report.id)}
+    lineage = _Lineage(spans)
+    calls = []
+    for report in reports:
+        report.dropped &= ~(NESTED | LOOK_ALIKE)
+        if report.kind in ("call", "tool"):
+            _inherit(report, lineage.of(report.parent_id))
+            if report.calls and not report.dropped & SUPERSEDED:
+                calls.append(report)
+    if len(calls) > 1:
+        _drop_nested(calls, lineage)
+        _drop_twins([call for call in calls if not call.dropped & NESTED], _look_alike, LOOK_ALIKE)
+
+
+def settle_response(reports: list[Report]) -> None:
+    """Reports that share a response id. A host may reuse one, so that alone does not make them one call."""
+    for report in reports:
+        report.dropped &= ~SAME_RESPONSE
+    _drop_twins([report for report in reports if report.calls and not report.dropped], _same_reply, SAME_RESPONSE)
+
+
+@dataclass(slots=True)
+class _Above:
+    """The nearest spans that have each thing, from a span upwards."""
+
+    task: Report | None = None
+    run: Report | None = None
+    role: Report | None = None
+    call: Report | None = None
+
+
+_NOTHING = _Above()
+
+
+class _Lineage:
+    def __init__(self, spans: dict[int | None, Report]) -> None:
+        self._spans = spans
+        self._known: dict[int | None, _Above] = {None: _NOTHING}
+
+    def of(self, span_id: int | None) -> _Above:
+        path = []
+        while span_id not in self._known:
+            self._known[span_id] = _NOTHING  # stands for a span that has not arrived, and ends a cycle
+            if span := self._spans.get(span_id):
+                path.append(span)
+                span_id = span.parent_id
+        above = self._known[span_id]
+        for span in reversed(path):
+            above = self._known[span.span_id] = _Above(
+                span if span.task_id else above.task,
+                span if span.run_id else above.run,
+                above.role if span.evaluator is None else span,
+                span if span.calls else above.call,
+            )
+        return above
+
+
+def _inherit(report: Report, above: _Above) -> None:
+    if report.task_id is None and above.task:
+        report.task_id = above.task.task_id
+    if report.run_id is None and above.run and above.run.task_id in (None, report.task_id):
+        report.run_id = above.run.run_id
+    if report.evaluator is None and above.role:
+        report.evaluator = above.role.evaluator
+
+
+def _drop_nested(calls: list[Report], lineage: _Lineage) -> None:
+    """Ours wins, then the innermost that has usage. An outer span is that call again, or a sum of its children."""
+    outer_of = {call: outer for call in calls if (outer := lineage.of(call.parent_id).call) and outer is not call}
+    climbed: set[Report] = set()
+    for call in calls:
+        if call.metered or call.library is None:
+            inner = call
+            while inner not in climbed and (outer := outer_of.get(inner)):
+                climbed.add(inner)
+                if outer.library is not None and not _plainly_another_call(inner, outer):
+                    outer.dropped |= NESTED
+                inner = outer
+    for outer in outer_of.values():
+        if outer.library is not None and not outer.metered:
+            outer.dropped |= NESTED
+    for inner in calls:
+        stands = None if inner.library is None else _nearest_standing(inner, outer_of)
+        if stands and (stands.library is None or not inner.metered) and not _plainly_another_call(inner, stands):
+            inner.dropped |= NESTED
+
+
+def _nearest_standing(inner: Report, outer_of: dict[Report, Report]) -> Report | None:
+    outer = outer_of.get(inner)
+    for _ in range(8):  # libraries that wrap one call are few, and parents can form a cycle
+        if outer is None or outer.library is None or (outer.metered and not outer.dropped & NESTED):
+            return outer
+        outer = None if outer.metered and not inner.metered else outer_of.get(outer)
+    return None
+
+
+def _plainly_another_call(inner: Report, outer: Report) -> bool:
+    """Frameworks make up response ids of their own, so two ids alone do not show two calls."""
+    both_named = inner.response_id is not None and outer.response_id is not None
+    return both_named and inner.response_id != outer.response_id and not _same_reply(inner, outer)
+
+
+def _same_reply(one: Report, other: Report) -> bool:
+    if one.task_id and other.task_id and one.task_id != other.task_id:
+        return False
+    if not (one.metered and other.metered) or "estimated" in (one.source, other.source):
+        return True
+    # OpenLLMetry counts one token too many on an Anthropic stream.
+    return abs(one.output_tokens - other.output_tokens) <= 1 or one.input_tokens == other.input_tokens
+
+
+def _look_alike(one: Report, other: Report) -> bool:
+    if one.response_id is not None and other.response_id is not None:
+        return False
+    nested = (one.start_ns - other.start_ns) * (one.end_ns - other.end_ns) <= 0
+    same_counts = (one.input_tokens, one.output_tokens) == (other.input_tokens, other.output_tokens)
+    return nested and (same_counts or not (one.metered and other.metered)) and _same_reply(one, other)
+
+
+def _drop_twins(calls: list[Report], same: Callable[[Report, Report], bool], reason: int) -> None:
+    """Pairs reports off, closest in time first. A library reports a call once, so no set has two from one library."""
+    if len({call.library for call in calls}) < 2:
+        return
+    sets = {call: [call] for call in calls}
+    for one, other in sorted((pair for pair in _overlapping(calls) if same(*pair)), key=_distance):
+        if not {call.library for call in sets[one]} & {call.library for call in sets[other]}:
+            joined = sets[one] + sets[other]
+            sets.update(dict.fromkeys(joined, joined))
+    for call, twins in sets.items():
+        if len(twins) > 1:
+            ranked = sorted(twins, key=_rank)
+            if call is not ranked[0]:
+                call.dropped |= reason
+            elif call.task_id is None and (placed := next((twin for twin in ranked if twin.task_id), None)):
+                call.task_id, call.run_id = placed.task_id, placed.run_id
+
+
+def _overlapping(calls: Iterable[Report]) -> Iterator[tuple[Report, Report]]:
+    running: list[Report] = []
+    for call in sorted(calls, key=lambda call: (call.start_ns, call.id)):
+        running = [earlier for earlier in running[-256:] if earlier.end_ns >= call.start_ns]
+        yield from ((earlier, call) for earlier in running if earlier.library != call.library)
+        running.append(call)
+
+
+def _distance(pair: tuple[Report, Report]) -> int:
+    return abs(pair[0].start_ns - pair[1].start_ns) + abs(pair[0].end_ns - pair[1].end_ns)
+
+
+def _rank(call: Report) -> tuple[bool, bool, int, int]:
+    return call.library is not None, not call.metered, call.end_ns - call.start_ns, call.id
+
+
+def _end(report: Report) -> int:
+    return report.end_ns

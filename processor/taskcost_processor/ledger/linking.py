@@ -1,0 +1,141 @@
+"""Finds the stored observations that new ones bear on, and applies the rules of `counting` to them together.
+
+Where every record comes from our SDK, once, there is nothing to do.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from taskcost_processor.ledger import counting
+from taskcost_processor.ledger.counting import Report
+from taskcost_processor.ledger.engine import Session
+from taskcost_processor.ledger.schema import OBSERVATION
+from taskcost_processor.ledger.stretches import observations_near
+from taskcost_semconv.times import HOUR
+
+# How far apart two spans of one trace, and two reports of one call, may start and still be connected.
+TRACE_REACH = 48 * HOUR
+CALL_REACH = HOUR
+
+_COLUMNS = [field.name for field in fields(Report)]
+_DECIDED = ("task_id", "run_id", "evaluator", "dropped")
+_decision = attrgetter(*_DECIDED)
+_IN_QUESTION = "kind IN ('call', 'tool') AND (library IS NOT NULL OR task_id IS NULL)"
+
+
+class Linked(NamedTuple):
+    new: pa.Table  # ready to insert
+    changed: pa.Table  # `task_id` and `start_ns` of the stored observations that changed, before and after
+
+
+def link(session: Session, new: pa.Table, repeated_ids: pa.Array) -> Linked:
+    """`repeated_ids` are the ids of records that have arrived in more than one version."""
+    case = _Case(session, new)
+    if len(repeated_ids):
+        case.settle("id", repeated_ids, CALL_REACH, counting.settle_versions)
+    if new["library"].null_count < len(new) or case.stored("1 AS one", "library IS NOT NULL", TRACE_REACH, limit=1):
+        in_traces = case.settle("trace_id", case.traces_in_question(), TRACE_REACH, counting.settle_trace)
+        responses = pa.array([report.response_id for report in in_traces], pa.int64())
+        responses = pc.unique(pa.chunked_array([responses, *new["response_id"].chunks]).drop_null())
+        case.settle("response_id", case.reported_by_several(responses), CALL_REACH, counting.settle_response)
+    return Linked(case.decided_new(), case.update_stored())
+
+
+class _Case:
+    def __init__(self, session: Session, new: pa.Table) -> None:
+        self._session, self._new = session, new
+        self._starts = new["start_ns"].to_numpy()
+        self._new_reports: dict[int, Report] = {}  # by row
+        self._stored_reports: dict[tuple[int, int], tuple[Report, tuple[Any, ...]]] = {}  # with what was stored
+
+    def stored(self, columns: str, condition: str, reach: int, limit: int | None = None) -> pa.Table:
+        query = observations_near(self._starts, reach, columns, condition)
+        return self._session.table(f"{query} LIMIT {limit}" if limit else query)
+
+    def traces_in_question(self) -> pa.Array:
+        new = self._new
+        self._session.stage("wanted", pa.table({"key": pc.unique(new["trace_id"])}))
+        stored = self.stored("trace_id", f"{_IN_QUESTION} AND trace_id IN (SELECT key FROM wanted)", TRACE_REACH)
+        spends = pc.is_in(new["kind"], pa.array(["call", "tool"]))
+        doubted = pc.and_(spends, pc.or_(pc.is_valid(new["library"]), pc.is_null(new["task_id"])))
+        return pc.unique(
+            pa.chunked_array([*new["trace_id"].filter(doubted).chunks, *stored["trace_id"].chunks], pa.string())
+        )
+
+    def reported_by_several(self, responses: pa.Array) -> pa.Array:
+        columns = ["response_id", "library"]
+        self._session.stage("wanted", pa.table({"key": responses}))
+        stored = self.stored(", ".join(columns), "response_id IN (SELECT key FROM wanted)", CALL_REACH)
+        libraries = (
+            pa.concat_tables([stored, self._new.select(columns)])
+            .group_by("response_id", use_threads=False)
+            .aggregate([("library", "count_distinct", pc.CountOptions("all"))])
+        )
+        return libraries.filter(pc.field("library_count_distinct") > 1)["response_id"].drop_null().combine_chunks()
+
+    def settle(self, key: str, values: pa.Array, reach: int, rule: Callable[[list[Report]], None]) -> list[Report]:
+        """Applies the rule to each set of observations that share one of these values. Returns the stored ones."""
+        if not len(values):
+            return []
+        self._session.stage("wanted", pa.table({"key": values}))
+        stored = [
+            self._stored_reports.setdefault((report.id, report.end_ns), (report, _decision(report)))[0]
+            for report in _reports(self.stored(", ".join(_COLUMNS), f"{key} IN (SELECT key FROM wanted)", reach))
+        ]
+        rows = np.flatnonzero(pc.is_in(self._new[key], values))
+        new = map(self._new_reports.setdefault, rows.tolist(), _reports(self._new.select(_COLUMNS).take(rows)))
+        groups, key_of = defaultdict(list), attrgetter(key)
+        for report in (*stored, *new):
+            groups[key_of(report)].append(report)
+        for group in groups.values():
+            rule(group)
+        if stored:
+            self._starts = np.concatenate([self._starts, [report.start_ns for report in stored]])
+        return stored
+
+    def decided_new(self) -> pa.Table:
+        new = self._new
+        if not self._new_reports:
+            return new
+        rows = sorted(self._new_reports)
+        decided = _table([self._new_reports[row] for row in rows], _DECIDED)
+        sources = np.arange(len(new))
+        sources[rows] = len(new) + np.arange(len(rows))
+        for name in _DECIDED:
+            column = pa.chunked_array([*new[name].chunks, *decided[name].chunks]).take(sources)
+            new = new.set_column(OBSERVATION.get_field_index(name), name, column)
+        return new
+
+    def update_stored(self) -> pa.Table:
+        changed = [(report, was) for report, was in self._stored_reports.values() if _decision(report) != was]
+        now = _table([report for report, _ in changed], ("id", "start_ns", "end_ns", "trace_id", *_DECIDED))
+        if changed:
+            self._session.stage("decided", now)
+            self._session.run(
+                f"""UPDATE observation SET {", ".join(f"{name} = d.{name}" for name in _DECIDED)} FROM decided d
+                    WHERE observation.id = d.id AND observation.end_ns = d.end_ns AND observation.trace_id = d.trace_id
+                      AND observation.start_ns BETWEEN $first AND $last""",
+                first=pc.min(now["start_ns"]).as_py(),
+                last=pc.max(now["start_ns"]).as_py(),
+            )
+        now = now.select(["task_id", "start_ns"])
+        return pa.concat_tables(
+            [now, now.set_column(0, "task_id", pa.array([was[0] for _, was in changed], pa.string()))]
+        )
+
+
+def _reports(rows: pa.Table) -> Iterable[Report]:
+    return map(Report, *(column.to_pylist() for column in rows.columns))
+
+
+def _table(reports: list[Report], columns: Iterable[str]) -> pa.Table:
+    return pa.table({name: pa.array(map(attrgetter(name), reports), OBSERVATION.field(name).type) for name in columns})
