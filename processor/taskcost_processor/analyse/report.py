@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from taskcost_processor.analyse.levers import levers
 from taskcost_processor.analyse.measure import SUMS, figures
 from taskcost_processor.analyse.terms import IN_PERIOD, SETTLED, Parameters, Terms
 from taskcost_processor.errors import UserError
@@ -72,6 +73,7 @@ def report(session: Session, terms: Terms, parameters: Parameters) -> dict[str, 
             "groups": settled["groups"],
         },
         "young": {"total": young},
+        "levers": levers(session, terms),
     }
 
 
