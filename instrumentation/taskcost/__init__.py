@@ -6,6 +6,7 @@ from taskcost.context.scopes import attempt, branch, evaluator, task, tool
 from taskcost.control.budget import Budget, BudgetExceeded, Spend
 from taskcost.instrumentor import instrument, uninstrument
 from taskcost.outcomes import outcome
+from taskcost.providers.by_hand import record
 from taskcost.runtime import flush
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "inject",
     "instrument",
     "outcome",
+    "record",
     "resume",
     "task",
     "tool",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
+from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -30,7 +31,7 @@ def is_active() -> bool:
 def activate(patches: Iterable[Patch]) -> None:
     for patch in patches:
         _wanted.setdefault(patch.module, []).append(patch)
-    for name in list(_wanted):
+    for name in {*_wanted, *(name.rpartition(".")[0] for name in _wanted if _is_private(name))}:
         # wrapt calls a hook at once for a module that is loaded, and cannot withdraw one for a module that is not.
         if name in sys.modules or name not in _hooked:
             _hooked.add(name)
@@ -47,18 +48,39 @@ def deactivate() -> None:
 
 
 def _apply(module: ModuleType) -> None:
-    for patch in _wanted.get(module.__name__, ()):
-        if patch in _applied:
-            continue
-        try:
-            owner, attribute, original = wrapt.resolve_path(module, patch.name)
-        except (AttributeError, LookupError):
-            faults.warn_once(
-                f"patch {module.__name__}",
-                f"{module.__name__} has no {patch.name}, so some of its calls are not metered. "
-                "Upgrade taskcost, or use a version of that package that it supports.",
-            )
-            continue
-        wrapper = wrapt.FunctionWrapper(original, patch.wrapper, enabled=is_active)
-        setattr(owner, attribute, wrapper)
-        _applied[patch] = owner, attribute, wrapper
+    """Runs inside the application's import statement, so it must not raise."""
+    try:
+        for patch in _wanted.get(module.__name__, ()):
+            if patch not in _applied:
+                _wrap(module, patch)
+        # A private module may be renamed, and then no hook would ever fire for it.
+        for name in list(_wanted):
+            is_ours = _is_private(name) and name.rpartition(".")[0] == module.__name__
+            if is_ours and name not in sys.modules and not PathFinder.find_spec(name, module.__path__):
+                _warn_of_moved(name, f"the module {name}")
+    except Exception:
+        faults.note(f"patching {module.__name__}")
+
+
+def _wrap(module: ModuleType, patch: Patch) -> None:
+    try:
+        owner, attribute, original = wrapt.resolve_path(module, patch.name)
+    except (AttributeError, LookupError):
+        _warn_of_moved(patch.module, f"{patch.module}.{patch.name}")
+        return
+    wrapper = wrapt.FunctionWrapper(original, patch.wrapper, enabled=is_active)
+    setattr(owner, attribute, wrapper)
+    _applied[patch] = owner, attribute, wrapper
+
+
+def _is_private(module_name: str) -> bool:
+    return "._" in module_name and module_name.rpartition(".")[2].startswith("_")
+
+
+def _warn_of_moved(module_name: str, missing: str) -> None:
+    package = module_name.partition(".")[0]
+    faults.warn_once(
+        f"patch {package}",
+        f"this version of {package} lacks {missing}, so some of its calls may not be metered. "
+        "Upgrade taskcost, or use a version of that package that it supports.",
+    )

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import reduce
 from typing import Any
 
 from taskcost import faults
 from taskcost.context.state import Frame, current_frame
-from taskcost.control.budget import Hold
-from taskcost.metering.estimate import likely_input_tokens, tokens_in
+from taskcost.control.budget import BudgetExceeded, Hold
+from taskcost.metering import late
+from taskcost.metering.bill import open_record, write_bill
+from taskcost.metering.estimate import likely_input_tokens
 from taskcost.metering.exchange import Reply, Request
 from taskcost.records import Record
 from taskcost.runtime import runtime
 from taskcost_semconv import attributes as names
-from taskcost_semconv.cost import Cost
-from taskcost_semconv.usage import Usage
 
 # True while an outer adapter, such as litellm's, meters the call: patches further in then pass straight through.
 metered_above: ContextVar[bool] = ContextVar("taskcost.metered_above", default=False)
@@ -26,66 +24,80 @@ observers: list[Callable[[Request, Frame, dict[str, Any]], None]] = []
 
 
 def begin(request: Request) -> Call:
-    """Raises BudgetExceeded where the call must not be sent."""
-    frame = current_frame.get()
-    return Call(request, frame, frame.account.admit(request, frame) if frame.account else None)
+    """Raises BudgetExceeded where the call must not be sent, and nothing else."""
+    frame, hold = current_frame.get(), None
+    if frame.account:
+        try:
+            hold = frame.account.admit(request, frame)
+        except BudgetExceeded:
+            raise
+        except Exception:
+            faults.note("admitting a call")
+    return Call(request, frame, hold)
 
 
 async def begin_async(request: Request) -> Call:
-    frame = current_frame.get()
-    return Call(request, frame, await frame.account.admit_async(request, frame) if frame.account else None)
+    frame, hold = current_frame.get(), None
+    if frame.account:
+        try:
+            hold = await frame.account.admit_async(request, frame)
+        except BudgetExceeded:
+            raise
+        except Exception:
+            faults.note("admitting a call")
+    return Call(request, frame, hold)
 
 
 class Call:
-    """Ends once, at the first of `finish` and `finish_unbilled`. Neither raises."""
+    """Ends once, at the first of `finish` and `finish_unbilled`. Nothing here raises."""
 
     __slots__ = ("_frame", "_record", "hold", "reply", "request")
 
     def __init__(self, request: Request, frame: Frame, hold: Hold | None) -> None:
         self.request, self.hold, self.reply, self._frame = request, hold, Reply(), frame
-        operation = request.api.operation
-        record = Record("call", f"{operation} {request.model}" if request.model else operation, frame)
-        self._record = [record]  # popped by whoever ends the call, which is atomic
-        attributes = record.attributes
-        attributes[names.OPERATION] = operation
-        attributes[names.PROVIDER] = request.provider
-        if request.model:
-            attributes[names.REQUEST_MODEL] = request.model
-        if names.CALL_ROLE not in frame.marks:
-            attributes[names.CALL_ROLE] = "agent"
-        if frame.run:
-            frame.run.worked = True
-        for observe in observers:
-            try:
-                observe(request, frame, attributes)
-            except Exception:
-                faults.note("observing a call")
-        if runtime.sender:
-            record.insure({names.INPUT_TOKENS: likely_input_tokens(request), names.USAGE_ESTIMATED: True})
+        self._record: list[Record] = []  # popped by whoever ends the call, which is atomic
+        try:
+            record = open_record(request, frame)
+            self._record.append(record)
+            for observe in observers:
+                try:
+                    observe(request, frame, record.attributes)
+                except Exception:
+                    faults.note("observing a call")
+            if runtime.sender:
+                record.insure(
+                    {names.INPUT_TOKENS: likely_input_tokens(request), names.USAGE_ESTIMATED: True}
+                    if request.api.estimable
+                    else {names.COST_SOURCE: "unpriced"}
+                )
+        except Exception:
+            faults.note("starting a call")
+            if not self._record:
+                self._release()
 
     def finish(self, error: BaseException | None = None) -> Exception | None:
         """Record what `reply` holds, with an estimate of whatever it lacks. Returns a trip for the caller to raise."""
-        if not (record := self._take_record()):
+        if not self._record or not (record := self._take_record()):
             return None
-        trip = None
+        frame, reply, trip = self._frame, self.reply, None
+        if error is not None and reply.usage is None:
+            reply.usage = self.request.usage  # now only an estimate
+        nanos, tokens = write_bill(self.request, reply, record)
         try:
-            usage, cost = self._priced(record)
-            if self._frame.run:
-                self._frame.run.calls += 1
+            if frame.run:
+                frame.run.calls += 1
             if self.hold:
-                trip = self.hold.settle(cost.total, usage.tokens, record.attributes, self.reply.truncated)
+                trip = self.hold.settle(nanos, tokens, record.attributes, reply.truncated)
+            if reply.background_since_ns is not None:
+                late.expect(self.request, reply, record, frame, nanos, tokens)
         except Exception:
-            faults.note("pricing a call")
-            record.attributes[names.COST_SOURCE] = "unpriced"
-            if self.hold:
-                self.hold.release()
+            faults.note("settling a call")
         record.end(error)
         return trip
 
-    def finish_unbilled(self, error: BaseException) -> None:
+    def finish_unbilled(self, error: BaseException | None) -> None:
         if record := self._take_record():
-            if self.hold:
-                self.hold.release()
+            self._release()
             record.end(error)
 
     def _take_record(self) -> Record | None:
@@ -94,39 +106,30 @@ class Call:
         except IndexError:
             return None
 
-    def _priced(self, record: Record) -> tuple[Usage, Cost]:
-        request, reply, attributes = self.request, self.reply, record.attributes
-        usage = reply.usage or Usage(likely_input_tokens(request), tier=request.tier)
-        if not reply.final:
-            usage.output = max(usage.output, tokens_in(reply.output_characters))
-            attributes[names.USAGE_ESTIMATED] = True
-        usage.region = usage.region or request.region
-        if reply.parts:
-            cost = self._priced_parts(reply.parts, record)
-        else:
-            cost = runtime.prices.cost(usage, request.provider, request.model, reply.model, record.start_ns)
-        if reply.reported_nanos is not None:
-            cost = cost.as_reported(reply.reported_nanos)
-        elif not reply.final:
-            cost = cost.estimated()
-        if reply.model:
-            attributes[names.RESPONSE_MODEL] = reply.model
-        if reply.id:
-            attributes[names.RESPONSE_ID] = reply.id
-        usage.write(attributes)
-        cost.write(attributes)
-        return usage, cost
+    def _release(self) -> None:
+        hold, self.hold = self.hold, None
+        try:
+            if hold:
+                hold.release()
+        except Exception:
+            faults.note("releasing a hold")
 
-    def _priced_parts(self, parts: list[tuple[str | None, Usage]], record: Record) -> Cost:
-        costs, written = [], []
-        for model, usage in parts:
-            answered = model or self.reply.model
-            asked = self.request.model if answered == self.reply.model else answered
-            cost = runtime.prices.cost(usage, self.request.provider, asked, answered, record.start_ns)
-            part: dict[str, Any] = {names.REQUEST_MODEL: asked, names.RESPONSE_MODEL: answered}
-            usage.write(part)
-            cost.write(part)
-            costs.append(cost)
-            written.append(part)
-        record.attributes[names.PARTS] = json.dumps(written, separators=(",", ":"))
-        return reduce(Cost.plus, costs)
+
+class Poll(Call):
+    """A look at work that an earlier call set going. It needs no leave, and is recorded only if it brings the bill."""
+
+    __slots__ = ()
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.hold, self.reply, self._frame, self._record = request, None, Reply(), current_frame.get(), []
+
+    def finish(self, error: BaseException | None = None) -> None:
+        reply = self.reply
+        if reply.final and reply.background_since_ns is not None:
+            late.record_once(self.request, reply, self._frame, reply.background_since_ns)
+
+
+def with_reply(trip: Exception, reply: Any) -> Exception:
+    """A reply that was paid for travels with the trip that it caused."""
+    trip.reply = reply  # type: ignore[attr-defined]
+    return trip

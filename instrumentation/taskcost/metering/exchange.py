@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,11 @@ class Reply:
     reported_nanos: int | None = None
     truncated: bool = False  # stopped by the request's output limit
     output_characters: int = 0  # streamed so far
+    searches_seen: int = 0  # streamed so far
+    provider: str | None = None  # where the reply's shape gives its sender away
+    summed: bool = False  # the input is a sum over the provider's own turns, so the length of each is unknown
+    background_since_ns: int | None = None  # set where the work goes on at the provider, and is fetched later by `id`
+    notes: list[Any] | None = None  # the adapter's own, from one event of a stream for a later one
 
 
 class Api:
@@ -32,6 +37,8 @@ class Api:
     operation = "chat"
     # The body's keys that can limit output tokens; the first is used where the caller gave none.
     output_limit_keys: tuple[str, ...] = ()
+    # Whether the text of a request says what it is billed for. If not, a call that reports no usage is unpriced.
+    estimable = True
 
     def read(self, body: Any, reply: Reply) -> None:
         raise NotImplementedError
@@ -40,17 +47,24 @@ class Api:
         """Returns whether the event holds nothing but usage."""
         raise NotImplementedError
 
+    def read_request(self, request: Request) -> None:
+        """Fill in what the body says of the price: the tier, the region, or the whole usage."""
+
     def usage_request(self, request: Request) -> Fields | None:
         """What to add to a streamed request's body for it to report usage, where the caller did not ask for that."""
         return None
 
     def output_limit(self, body: Fields) -> int | None:
         """The most output tokens that one answer to this request can have."""
-        return next((body[key] for key in self.output_limit_keys if isinstance(body.get(key), int)), None)
+        for key in self.output_limit_keys:
+            if isinstance(limit := body.get(key), int):
+                return limit
+        return None
 
     def limited_to(self, body: Fields, tokens: int) -> Fields:
         """What to put in the body to lower its output limit."""
-        return {key: tokens for key in self.output_limit_keys if isinstance(body.get(key), int)}
+        given = [key for key in self.output_limit_keys if isinstance(body.get(key), int)]
+        return dict.fromkeys(given or self.output_limit_keys[:1], tokens)
 
     def answers(self, body: Fields) -> int:
         """How many answers the request asks for, each with its own output limit."""
@@ -59,6 +73,25 @@ class Api:
     def hides_input(self, body: Fields) -> bool:
         """Whether the provider will add input that the body does not show: server tools, stored turns, files."""
         return False
+
+
+class Unmetered(Api):
+    """An endpoint that is billed, but whose reply does not say for how much."""
+
+    estimable = False
+
+    def __init__(self, operation: str) -> None:
+        self.operation = operation
+
+    def read(self, body: Any, reply: Reply) -> None:
+        reply.id = text(fields(body).get("id"))
+
+    def read_event(self, event: Any, reply: Reply) -> bool:
+        return False
+
+    def read_request(self, request: Request) -> None:
+        # With a model, a dollar ceiling would take the call for one that it can price.
+        request.model = None
 
 
 @dataclass(slots=True)
@@ -70,16 +103,31 @@ class Request:
     stream: bool = False
     tier: str | None = None
     region: str | None = None
+    provider_assumed: bool = False  # the host is unknown, so the reply may name another provider
+    usage: Usage | None = None  # where the request alone decides it, as for speech
 
 
 def fields(value: Any) -> Fields:
     """The fields of a JSON object or of an SDK's model of one. Asking a model for a field it lacks is slow."""
-    if type(value) is dict:
+    if value is None:
+        return NO_FIELDS
+    if isinstance(value, dict):
         return value
     own: Fields = getattr(value, "__dict__", NO_FIELDS)
     extra = getattr(value, "__pydantic_extra__", None)
     return {**own, **extra} if extra else own
 
 
+def items(value: Any) -> Sequence[Any]:
+    """A JSON array's items. Any other iterable is left alone, as reading it could use it up."""
+    return value if isinstance(value, (list, tuple)) else ()
+
+
 def count(value: Any) -> int:
-    return value if type(value) is int and value > 0 else 0
+    if type(value) is int:
+        return value if value > 0 else 0
+    return int(value) if type(value) is float and 0 < value < 1e15 else 0
+
+
+def text(value: Any) -> str | None:
+    return value if isinstance(value, str) and value else None

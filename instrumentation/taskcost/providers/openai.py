@@ -1,76 +1,282 @@
-"""The `openai` package. Its input counts include the cache, and its output counts include reasoning."""
+"""The `openai` package, against OpenAI, Azure or any compatible host."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from taskcost.metering.exchange import Api, Fields, Reply, Request, count, fields
+from taskcost.metering.exchange import NO_FIELDS, Api, Fields, Reply, Request, Unmetered, count, fields, items, text
+from taskcost.patching import Patch
+from taskcost.providers import openai_sockets
+from taskcost.providers.flight import close_stream
+from taskcost.providers.openai_media import Images, Speech, Transcription, read_image_usage
+from taskcost.providers.openai_usage import provider_by_shape, read_reported_nanos, read_tier, read_usage
 from taskcost.providers.stainless import StainlessSdk
+from taskcost_semconv.times import SECOND
 from taskcost_semconv.usage import Usage
 
-_STANDARD_TIERS = (None, "auto", "default")
+# These report a stream's usage unasked, and some reject the option that asks for it.
+_ALWAYS_REPORT_USAGE = frozenset({"groq", "mistral_ai", "openrouter", "perplexity"})
+_SHOWN_PARTS = frozenset({"text", "refusal", "input_text", "output_text"})
+_CLIENT_TOOLS = frozenset({"function", "custom", "namespace", "local_shell", "apply_patch"})
+_STREAMED_TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
+_LEAST_OUTPUT_LIMIT = 16  # that the Responses API accepts
 
 
-def _read_totals(body: Fields, reply: Reply, input_key: str, output_key: str) -> None:
-    reply.model, reply.id = body.get("model") or reply.model, body.get("id") or reply.id
-    if not (given := fields(body.get("usage"))):
-        return
-    input_details, output_details = (
-        fields(given.get(f"{input_key}_details")),
-        fields(given.get(f"{output_key}_details")),
-    )
-    read, written = count(input_details.get("cached_tokens")), count(input_details.get("cache_write_tokens"))
-    tier = body.get("service_tier")
-    reply.final = True
-    reply.usage = Usage(
-        max(0, count(given.get(input_key)) - read - written),
-        written,
-        read,
-        count(given.get(output_key)),
-        count(output_details.get("reasoning_tokens")),
-        tier=None if tier in _STANDARD_TIERS else tier,
-    )
+class _TextApi(Api):
+    def read_request(self, request: Request) -> None:
+        if tier := request.body.get("service_tier"):
+            request.tier = read_tier(tier)
+
+    def _read_totals(self, body: Fields, reply: Reply) -> Usage | None:
+        reply.model, reply.id = text(body.get("model")) or reply.model, text(body.get("id")) or reply.id
+        given = fields(body.get("usage") or fields(body.get("x_groq")).get("usage"))
+        reply.provider = provider_by_shape(body, given) or reply.provider
+        if not given:
+            return None
+        usage = read_usage(given)
+        usage.tier = read_tier(body.get("service_tier"))
+        reply.reported_nanos = read_reported_nanos(given)
+        # No call is free of input: a host that cannot count sends zeros.
+        if not (usage.input or usage.cache_read or usage.cache_write or usage.output):
+            return None
+        reply.usage, reply.final = usage, True
+        return usage
 
 
-class Chat(Api):
+class Chat(_TextApi):
     output_limit_keys: tuple[str, ...] = ("max_completion_tokens", "max_tokens")
 
     def read(self, body: Any, reply: Reply) -> None:
-        _read_totals(fields(body), reply, "prompt_tokens", "completion_tokens")
+        completion = fields(body)
+        usage = self._read_bill(completion, reply)
+        for choice in items(completion.get("choices")):
+            given = fields(choice)
+            reply.truncated |= given.get("finish_reason") == "length"
+            if usage is None:
+                reply.output_characters += _characters(given, fields(given.get("message")))
 
     def read_event(self, event: Any, reply: Reply) -> bool:
+        try:  # nearly every chunk is one more piece of one answer's text
+            (choice,) = event.choices
+            piece = choice.delta.content
+            if piece and reply.id and event.usage is None and choice.finish_reason is None:
+                reply.output_characters += len(piece)
+                return False
+        except (AttributeError, TypeError, ValueError):
+            pass
         chunk = fields(event)
-        if chunk.get("usage") or not reply.id:
-            self.read(chunk, reply)
-        for choice in chunk.get("choices") or ():
-            reply.output_characters += len(fields(fields(choice).get("delta")).get("content") or "")
-        return bool(chunk.get("usage")) and not chunk.get("choices")
+        choices, characters, stopped = items(chunk.get("choices")), 0, False
+        for choice in map(fields, choices):
+            characters += _characters(choice, fields(choice.get("delta")))
+            stopped |= bool(choice.get("finish_reason"))
+            reply.truncated |= choice.get("finish_reason") == "length"
+        reply.output_characters += characters
+        if chunk.get("usage") or chunk.get("x_groq") or not reply.id:
+            self._read_bill(chunk, reply)
+        if characters and not stopped:  # some hosts put a running total on every chunk
+            reply.final = False
+        return bool(chunk.get("usage")) and not choices
+
+    def _read_bill(self, body: Fields, reply: Reply) -> Usage | None:
+        usage = self._read_totals(body, reply)
+        if usage is None:
+            return None
+        if "-search-" in (reply.model or "") and reply.reported_nanos is None:
+            usage.add_detail("unreported_searches", 1)  # which has no rate, so the cost is marked estimated
+        if breakdown := body.get("usage_breakdown"):  # Groq's compound systems
+            entries = map(fields, items(fields(breakdown).get("models")))
+            reply.parts = [(text(entry.get("model")), read_usage(fields(entry.get("usage")))) for entry in entries]
+            if reply.parts:
+                reply.usage = sum((part for _, part in reply.parts), Usage())
+        return usage
 
     def usage_request(self, request: Request) -> Fields | None:
-        options = request.body.get("stream_options") or {}
-        return None if options.get("include_usage") else {"stream_options": {**options, "include_usage": True}}
+        options = fields(request.body.get("stream_options") or None)
+        # Azure rejects the option beside `data_sources`.
+        if options.get("include_usage") or request.provider in _ALWAYS_REPORT_USAGE or "data_sources" in request.body:
+            return None
+        return {"stream_options": {**options, "include_usage": True}}
+
+    def answers(self, body: Fields) -> int:
+        return count(body.get("n")) or 1
+
+    def hides_input(self, body: Fields) -> bool:
+        model = text(body.get("model")) or ""
+        return (
+            isinstance(body.get("web_search_options"), dict)
+            or any(word in model for word in ("-search-", ":online", "compound", "sonar"))
+            or any(body.get(key) for key in ("data_sources", "plugins", "search_parameters"))
+            or _has_server_tools(body)
+            or any(
+                message.get("audio") or _hides_content(message.get("content"))
+                for message in map(fields, items(body.get("messages")))
+            )
+        )
 
 
-class Responses(Api):
-    output_limit_keys = ("max_output_tokens",)
+class Completions(Chat):
+    operation = "text_completion"
+    output_limit_keys = ("max_tokens",)
 
-    def read(self, body: Any, reply: Reply) -> None:
-        _read_totals(fields(body), reply, "input_tokens", "output_tokens")
-
-    def read_event(self, event: Any, reply: Reply) -> bool:
-        given = fields(event)
-        if isinstance(delta := given.get("delta"), str):
-            reply.output_characters += len(delta)
-        elif response := given.get("response"):
-            self.read(response, reply)
-        return False
+    def answers(self, body: Fields) -> int:
+        prompts = sum(not isinstance(prompt, int) for prompt in items(body.get("prompt")))
+        return max(count(body.get("n")), count(body.get("best_of")), 1) * max(prompts, 1)
 
 
 class Embeddings(Chat):
     operation = "embeddings"
     output_limit_keys = ()
 
+    def output_limit(self, body: Fields) -> int:
+        return 0
 
-PATCHES = StainlessSdk(
-    "openai", {"/chat/completions": Chat(), "/responses": Responses(), "/embeddings": Embeddings()}, lambda _: "openai"
-).patches
+    def hides_input(self, body: Fields) -> bool:
+        return False
+
+
+class Responses(_TextApi):
+    output_limit_keys: tuple[str, ...] = ("max_output_tokens",)
+
+    def read(self, body: Any, reply: Reply) -> None:
+        response = fields(body)
+        usage = self._read_totals(response, reply)
+        if response.get("background"):
+            reply.background_since_ns = count(response.get("created_at")) * SECOND
+            reply.final &= response.get("status") not in ("queued", "in_progress")
+        if incomplete := response.get("incomplete_details"):
+            reply.truncated = fields(incomplete).get("reason") == "max_output_tokens"
+        if usage:
+            _read_tools(response, usage, reply)
+
+    def read_event(self, event: Any, reply: Reply) -> bool:
+        given = event if type(event) is dict else getattr(event, "__dict__", NO_FIELDS)
+        if isinstance(delta := given.get("delta"), str):
+            if given.get("type") != "response.audio.delta":
+                reply.output_characters += len(delta)
+            return False
+        given = fields(event)
+        if response := given.get("response"):
+            self.read(response, reply)
+        elif given.get("type") == "response.output_item.done":
+            reply.searches_seen += _is_search(fields(given.get("item")))
+        return False
+
+    def limited_to(self, body: Fields, tokens: int) -> Fields:
+        return super().limited_to(body, max(tokens, _LEAST_OUTPUT_LIMIT))
+
+    def hides_input(self, body: Fields) -> bool:
+        if any(body.get(key) for key in ("previous_response_id", "conversation", "prompt")) or _has_server_tools(body):
+            return True
+        return any(
+            item.get("type") in ("item_reference", "reasoning", "compaction", "computer_call_output")
+            or item.keys() == {"id"}
+            or _hides_content(item.get("content") or item.get("output"))
+            for item in map(fields, items(body.get("input")))
+        )
+
+
+class _Compaction(Responses):
+    output_limit_keys = ()
+
+
+class _Decisions(Responses):
+    operation = "decision"
+    output_limit_keys = ()
+
+    def read_request(self, request: Request) -> None:
+        request.tier = "decisions"  # a model has other rates here than in a chat
+
+    def read(self, body: Any, reply: Reply) -> None:
+        if usage := self._read_totals(fields(body), reply):
+            usage.tier = "decisions"
+
+
+def _characters(choice: Fields, message: Fields) -> int:
+    texts = [choice.get("text"), *map(message.get, _STREAMED_TEXTS)]
+    for call in (*items(message.get("tool_calls")), {"function": message.get("function_call")}):
+        function = fields(fields(call).get("function"))
+        texts += function.get("name"), function.get("arguments")
+    return sum(len(piece) for piece in texts if isinstance(piece, str))
+
+
+def _has_server_tools(body: Fields) -> bool:
+    return any(fields(tool).get("type", "function") not in _CLIENT_TOOLS for tool in items(body.get("tools")))
+
+
+def _hides_content(content: Any) -> bool:
+    """Pictures, sound and files are billed by what the provider makes of them, whether sent or linked to."""
+    return not isinstance(content, str) and any(fields(part).get("type") not in _SHOWN_PARTS for part in items(content))
+
+
+def _is_search(item: Fields) -> bool:
+    """Opening a page, or looking in one, is free."""
+    return item.get("type") == "web_search_call" and fields(item.get("action")).get("type") in (None, "search")
+
+
+def _read_tools(response: Fields, usage: Usage, reply: Reply) -> None:
+    output = [fields(item) for item in items(response.get("output"))]
+    kinds, counted = [item.get("type") for item in output], fields(response.get("tool_usage"))
+    if "web_searches" not in (usage.details or ()):
+        searches = fields(counted.get("web_search")).get("num_requests")
+        usage.add_detail("web_searches", sum(map(_is_search, output)) if searches is None else count(searches))
+    usage.add_detail("file_searches", kinds.count("file_search_call"))
+    # A container is billed by its size and its time, which no reply gives, so this marks the cost as estimated.
+    usage.add_detail("code_sessions", int("code_interpreter_call" in kinds))
+    reply.summed = "web_search_call" in kinds or "file_search_call" in kinds
+    drawing = fields(counted.get("image_gen"))
+    if drawing.get("total_tokens"):
+        tools = (fields(tool) for tool in items(response.get("tools")))
+        model = next((text(tool.get("model")) for tool in tools if tool.get("type") == "image_generation"), None)
+        drawn = read_image_usage(drawing)
+        reply.usage, reply.parts = usage + drawn, [(None, usage), (model or "gpt-image-1", drawn)]
+    else:
+        usage.add_detail("images", kinds.count("image_generation_call"))
+
+
+_UNMETERED = {
+    "batch": ("/batches",),
+    "video_generation": ("/videos", "/videos/edits", "/videos/extensions", "/videos/*/remix"),
+    "invoke_agent": (
+        "/threads/runs",
+        "/threads/*/runs",
+        "/agents/sessions",
+        "/agents/sessions/*/events",
+        "/agents/automations/*/invocations",
+        "/chatkit/sessions",
+    ),
+    "evaluation": ("/evals/*/runs", "/fine_tuning/alpha/graders/run"),
+    "fine_tuning": ("/fine_tuning/jobs",),
+    "container": ("/containers",),
+    "realtime": (
+        "/realtime/calls",
+        "/realtime/calls/*/accept",
+        "/live/sessions",
+        "/live/sessions/*/accept",
+        "/live/sessions/*/fork",
+    ),
+}
+_SDK = StainlessSdk(
+    "openai",
+    {
+        "/chat/completions": Chat(),
+        "/completions": Completions(),
+        "/embeddings": Embeddings(),
+        "/responses": Responses(),
+        "/responses/compact": _Compaction(),
+        "/decisions": _Decisions(),
+        "/audio/speech": Speech(),
+        **dict.fromkeys(("/audio/transcriptions", "/audio/translations"), Transcription()),
+        **dict.fromkeys(("/images/generations", "/images/edits", "/images/variations"), Images()),
+        **{path: Unmetered(operation) for operation, paths in _UNMETERED.items() for path in paths},
+    },
+    polls=dict.fromkeys((("get", "/responses/*"), ("post", "/responses/*/cancel")), Responses()),
+)
+PATCHES = (
+    *_SDK.patches,
+    *openai_sockets.PATCHES,
+    # These helpers close the HTTP response without closing the stream that they read.
+    Patch("openai.lib.streaming.chat._completions", "ChatCompletionStream.close", close_stream),
+    Patch("openai.lib.streaming.chat._completions", "AsyncChatCompletionStream.close", close_stream),
+    Patch("openai.lib.streaming.responses._responses", "ResponseStream.close", close_stream),
+    Patch("openai.lib.streaming.responses._responses", "AsyncResponseStream.close", close_stream),
+)

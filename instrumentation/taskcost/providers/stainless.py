@@ -2,110 +2,89 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from taskcost import faults
-from taskcost.metering.call import Call, begin, begin_async, metered_above
-from taskcost.metering.exchange import NO_FIELDS, Api, Request
-from taskcost.metering.streams import StreamMeter
+from taskcost.metering.call import metered_above
+from taskcost.metering.exchange import NO_FIELDS, Api, Request, text
 from taskcost.patching import Patch
-
-_METER = "_taskcost_meter"
+from taskcost.providers import flight
+from taskcost.providers.flight import Attempt, Flight, PollFlight
+from taskcost.providers.hosts import host_of
 
 
 class StainlessSdk:
-    def __init__(self, package: str, apis: Mapping[str, Api], provider_of: Callable[[Any], str]) -> None:
-        self._apis, self._provider_of = apis, provider_of
+    """`apis` are by the path that is posted to, and `polls` by method and path. In both, `*` stands for an id."""
+
+    def __init__(self, package: str, apis: Mapping[str, Api], polls: Mapping[tuple[str, str], Api] = {}) -> None:
+        self._package = package
+        self._plain = {path + query: api for path, api in apis.items() for query in ("", "?beta=true")}
+        routes = [("post", path, api, False) for path, api in apis.items()]
+        self._routes = routes + [(method, path, api, True) for (method, path), api in polls.items()]
+        client, streaming = f"{package}._base_client", f"{package}._streaming"
+        send, send_async = self.wrappers(Flight)
         self.patches = (
-            Patch(f"{package}._base_client", "SyncAPIClient.request", self._request),
-            Patch(f"{package}._base_client", "AsyncAPIClient.request", self._request_async),
-            Patch(f"{package}._streaming", "Stream.close", _close),
-            Patch(f"{package}._streaming", "AsyncStream.close", _close),
+            Patch(client, "SyncAPIClient.request", send),
+            Patch(client, "AsyncAPIClient.request", send_async),
+            Patch(client, "SyncAPIClient._process_response", flight.note_response),
+            Patch(client, "AsyncAPIClient._process_response", flight.note_response),
+            Patch(client, "SyncAPIClient._sleep_for_retry", flight.retry),
+            Patch(client, "AsyncAPIClient._sleep_for_retry", flight.retry_async),
+            Patch(streaming, "Stream.close", flight.close_stream),
+            Patch(streaming, "AsyncStream.close", flight.close_stream),
         )
 
-    def _request(self, wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        request = self._describe(client, args, kwargs)
-        if request is None:
-            return wrapped(*args, **kwargs)
-        call = begin(request)
-        args, hide_usage = _amended(call, args)
-        try:
-            result = wrapped(*args, **kwargs)
-        except BaseException as error:
-            _failed(call, error)
-            raise
-        return _answered(call, result, hide_usage)
+    def wrappers(self, kind: type[Flight]) -> tuple[Any, Any]:
+        """For the sync and the async client."""
+        plan = self._plan
 
-    async def _request_async(self, wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        request = self._describe(client, args, kwargs)
-        if request is None:
-            return await wrapped(*args, **kwargs)
-        call = await begin_async(request)
-        args, hide_usage = _amended(call, args)
-        try:
-            result = await wrapped(*args, **kwargs)
-        except BaseException as error:
-            _failed(call, error)
-            raise
-        return _answered(call, result, hide_usage)
+        def send(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            planned = plan(kind, client, args, kwargs)
+            return planned.fly(wrapped) if planned else wrapped(*args, **kwargs)
 
-    def _describe(self, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
+        async def send_async(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            planned = plan(kind, client, args, kwargs)
+            return await (planned.fly_async(wrapped) if planned else wrapped(*args, **kwargs))
+
+        return send, send_async
+
+    def _plan(self, kind: type[Flight], client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flight | None:
         try:
-            options = args[1]
-            api = self._apis.get(options.url.partition("?")[0])
-            if api is None or options.method != "post" or metered_above.get():
+            # Middleware may send any number of requests for one call, or none, so there each attempt is metered.
+            if bool(getattr(client, "_middleware", None)) is not (kind is Attempt) or metered_above.get():
                 return None
-            body = options.json_data or NO_FIELDS
+            options = args[kind.options_at] if len(args) > kind.options_at else kwargs["options"]
+            api = self._plain.get(options.url) if options.method == "post" else None
+            if api is None:
+                api, is_poll = self._route(options.method.lower(), options.url)
+                if api is None:
+                    return None
+                kind = PollFlight if is_poll else kind
+            body = options.json_data if isinstance(options.json_data, dict) else NO_FIELDS
             if options.extra_json:
                 body = {**body, **options.extra_json}
-            return Request(api, self._provider_of(client), body.get("model"), body, bool(kwargs.get("stream")))
+            host = host_of(client)
+            request = Request(
+                api,
+                host.provider or self._package,
+                text(body.get("model")),
+                body,
+                bool(kwargs.get("stream")),
+                None,
+                host.region,
+                host.provider is None,
+            )
+            api.read_request(request)
+            return kind(client, host, request, options, args, kwargs)
         except Exception:
             faults.note("reading a request")
             return None
 
-
-def _amended(call: Call, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], bool]:
-    """Changes go into a copy, as the body's values are the caller's own objects."""
-    request = call.request
-    usage_request = request.api.usage_request(request) if request.stream else None
-    changes = usage_request or NO_FIELDS
-    if call.hold and call.hold.output_limit is not None:
-        changes = {**changes, **request.api.limited_to(request.body, call.hold.output_limit)}
-    if not changes:
-        return args, False
-    options = copy.copy(args[1])
-    options.extra_json = {**(options.extra_json or NO_FIELDS), **changes}
-    return (args[0], options, *args[2:]), usage_request is not None
-
-
-def _failed(call: Call, error: BaseException) -> None:
-    refused = getattr(error, "status_code", 0) >= 400 or "Connect" in type(error.__cause__).__name__
-    if refused:
-        call.finish_unbilled(error)
-    else:
-        call.finish(error)
-
-
-def _answered(call: Call, result: Any, hide_usage: bool) -> Any:
-    try:
-        if call.request.stream and hasattr(result, "_iterator"):
-            meter = StreamMeter(call, hide_usage)
-            watch = meter.watch_async if hasattr(result, "__aiter__") else meter.watch
-            result._iterator = watch(result._iterator)
-            setattr(result, _METER, meter)
-            return result
-        call.request.api.read(result, call.reply)
-    except Exception:
-        faults.note("reading a reply")
-    if trip := call.finish():
-        trip.reply = result  # type: ignore[attr-defined]
-        raise trip
-    return result
-
-
-def _close(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if meter := getattr(stream, _METER, None):
-        meter.call.finish()
-    return wrapped(*args, **kwargs)
+    def _route(self, method: str, url: str) -> tuple[Api | None, bool]:
+        path = "/" + url.partition("?")[0].strip("/")
+        for route_method, pattern, api, is_poll in self._routes:
+            if method == route_method and re.fullmatch(pattern.replace("*", "[^/]+"), path):
+                return api, is_poll
+        return None, False

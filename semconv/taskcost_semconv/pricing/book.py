@@ -67,10 +67,11 @@ class PriceBook:
         slot: int,
     ) -> Rates | None:
         at = to_datetime(slot * _SLOT)
-        provider = seller = provider and provider.lower()
+        provider = seller = provider.lower() if provider else None
         # The user's word on a deployment beats the name in the reply, which beats the name in the request.
         named = [name for name in (request_model, response_model) if name]
-        models = named[::-1]
+        # On Bedrock, though, only the request has the prefix that sets the price.
+        models = named if provider == "aws.bedrock" else named[::-1]
         if alias := next(filter(None, (self._overrides.aliases.get(name.lower()) for name in named)), None):
             models, seller = [alias.model], alias.provider or provider
         listing = next(filter(None, (listed.look_up(seller, model, tier, at) for model in models)), None)

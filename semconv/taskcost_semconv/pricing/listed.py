@@ -30,10 +30,15 @@ def look_up(provider: str | None, model: str, tier: str | None, at: datetime) ->
     if provider in _SELF_HOSTED:
         return None
     provider_id = _LIBRARY_IDS.get(provider or "", provider)
+    if tier == "decisions" and (listing := look_up("openai-decisions", model, None, at)):
+        return listing
     found = _find(provider_id, model)
-    right_provider = found is not None
+    # OpenAI's client reaches any server, and OpenAI does not serve its open-weight models.
+    right_provider = found is not None and not (provider_id == "openai" and "gpt-oss" in model.lower())
     if found is None and provider and not _sells_its_own_models(provider_id):
         found = _find(None, model)
+        if found and found[0].id == "zhipuai":  # its list for China, converted; the same maker has one in dollars
+            found = _find("zai", model) or found
     if found is None:
         return None
     seller, info = found

@@ -64,6 +64,10 @@ class Rates:
             source,
         )
 
+    def is_long(self, usage: Usage) -> bool:
+        """Whether the input is long enough to be priced above the base rates."""
+        return len(self._steps) > 1 and usage.all_input > self._steps[-2][0]
+
     def _add_details(self, usage: Usage, details: Mapping[str, float], rates: dict[str, int], parts: list[int]) -> bool:
         """Returns whether every detail had a rate that can be trusted."""
         exact = True

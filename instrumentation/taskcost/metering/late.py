@@ -1,0 +1,83 @@
+"""Spend that is learnt of after the call: a background response's bill, or usage that the application hands in.
+
+It may be seen many times, in many processes. Every sighting gets the same record id and start, so the processor keeps
+one; and a process remembers what it has charged to budgets, so that they pay once too.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import OrderedDict
+from typing import NamedTuple
+
+from taskcost import faults
+from taskcost.context.state import Frame
+from taskcost.metering.bill import open_record, write_bill
+from taskcost.metering.exchange import Reply, Request
+from taskcost.records import Record
+from taskcost_semconv import attributes as names
+
+_MAX_REMEMBERED = 10_000
+
+
+class _Origin(NamedTuple):
+    """The call that set background work going, and the estimate that it was charged."""
+
+    frame: Frame
+    model: str | None
+    start_ns: int
+    nanos: int
+    tokens: int
+
+
+# Both are by record id, and are changed only by single, atomic operations.
+_awaited: OrderedDict[str, _Origin] = OrderedDict()
+_recorded: OrderedDict[str, object] = OrderedDict()
+
+
+def expect(request: Request, reply: Reply, record: Record, frame: Frame, nanos: int, tokens: int) -> None:
+    """Make the record of a call that starts background work the one that later polls will replace."""
+    if reply.id:
+        record_id = record.attributes[names.RECORD_ID] = _record_id(reply.id)
+        if reply.final:
+            _is_first_sighting(record_id)
+            return
+        _recorded.pop(record_id, None)
+        _awaited[record_id] = _Origin(frame, request.model, record.start_ns, nanos, tokens)
+        if len(_awaited) > _MAX_REMEMBERED:
+            _awaited.popitem(last=False)
+
+
+def record_once(request: Request, reply: Reply, frame: Frame, start_ns: int | None) -> None:
+    """The money is spent already, so a budget is charged without being asked. Never raises."""
+    try:
+        record_id = reply.id and _record_id(reply.id)
+        if record_id and not _is_first_sighting(record_id):
+            return
+        origin = _awaited.pop(record_id, None) if record_id else None
+        if origin:
+            frame, request.model, start_ns = origin.frame, origin.model, origin.start_ns
+        record = open_record(request, frame)
+        record.start_ns = start_ns or record.start_ns
+        if record_id:
+            record.attributes[names.RECORD_ID] = record_id
+        nanos, tokens = write_bill(request, reply, record)
+        record.end()
+        if origin:
+            nanos, tokens = max(0, nanos - origin.nanos), max(0, tokens - origin.tokens)
+        if frame.account:
+            frame.account.charge(nanos, tokens)
+    except Exception:
+        faults.note("recording usage after the call")
+
+
+def _record_id(response_id: str) -> str:
+    return hashlib.sha256(response_id.encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def _is_first_sighting(record_id: str) -> bool:
+    mine = object()
+    first = _recorded.setdefault(record_id, mine) is mine
+    if len(_recorded) > _MAX_REMEMBERED:
+        _recorded.popitem(last=False)
+    return first
