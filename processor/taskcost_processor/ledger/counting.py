@@ -51,7 +51,7 @@ def settle_versions(versions: list[Report]) -> None:
 
 
 def settle_trace(reports: list[Report]) -> None:
-    spans = {report.span_id: report for report in sorted(reports, key=lambda report: report.id)}
+    spans = {report.span_id: report for report in sorted(reports, key=lambda report: report.id) if report.span_id}
     lineage = _Lineage(spans)
     calls = []
     for report in reports:

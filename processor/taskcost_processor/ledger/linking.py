@@ -44,7 +44,7 @@ def link(session: Session, new: pa.Table, repeated_ids: pa.Array) -> Linked:
         case.settle("id", repeated_ids, CALL_REACH, counting.settle_versions)
     if new["library"].null_count < len(new) or case.stored("1 AS one", "library IS NOT NULL", TRACE_REACH, limit=1):
         in_traces = case.settle("trace_id", case.traces_in_question(), TRACE_REACH, counting.settle_trace)
-        responses = pa.array([report.response_id for report in in_traces], pa.int64())
+        responses = pa.array([report.response_id for report in in_traces], pa.int32())
         responses = pc.unique(pa.chunked_array([responses, *new["response_id"].chunks]).drop_null())
         case.settle("response_id", case.reported_by_several(responses), CALL_REACH, counting.settle_response)
     return Linked(case.decided_new(), case.update_stored())
@@ -134,6 +134,7 @@ class _Case:
 
 
 def _reports(rows: pa.Table) -> Iterable[Report]:
+    rows = rows.set_column(_COLUMNS.index("parent_id"), "parent_id", rows["parent_id"].cast(pa.int64()))
     return map(Report, *(column.to_pylist() for column in rows.columns))
 
 

@@ -31,7 +31,9 @@ _TEXT, _BIG, _INT, _SMALL, _REAL, _FLAG = pa.string(), pa.int64(), pa.int32(), p
 # One report of one span. Rows are only added, but a late arrival may fill in `task_id` and `run_id` or set `dropped`.
 OBSERVATION = pa.schema(
     [
-        *_of(_BIG, "id", "start_ns", "end_ns", "span_id", "parent_id", "response_id"),  # ids are hashed to 64 bits
+        *_of(_BIG, "id", "start_ns", "end_ns", "span_id"),  # `id` is a hash of the record's identity
+        *_of(_TEXT, "parent_id"),  # a `span_id` as text, which DuckDB stores once for all the siblings
+        *_of(_INT, "response_id"),  # a hash, which is only ever compared between calls that overlap in time
         *_of(_TEXT, "kind"),  # call, tool, run, task, or link for a span that is kept only to find ancestors
         *_of(_TEXT, "library"),  # the instrumentor's name, or null for a record with a `taskcost.record.id`
         *_of(_SMALL, "dropped"),  # 0, or why another observation counts in its place

@@ -87,38 +87,48 @@ class Spans:
 
         attributes = spans.field("attributes").flatten()
         keys = attributes.field("key").dictionary_encode()
-        self._texts, self._flags, self._integers, self._reals = attributes.field("value").flatten()
+        self._texts, *self._others = attributes.field("value").flatten()
+        # What is known of each attribute. The last entry, at position -1, stands for one that is absent.
+        self._lengths = np.append(np.diff(_offsets(self._texts)), 0)
+        flags, integers, reals = self._others
+        numbers = np.fmax(integers.to_numpy(zero_copy_only=False), reals.to_numpy(zero_copy_only=False))
+        self._numbers = np.append(numbers, np.nan)
+        self._given = (self._lengths > 0) | ~np.isnan(self._numbers) | np.append(flags.is_valid(), False)
+        self._given[:-1] |= np.asarray(reals.is_valid())  # NaN is given, and refused
         self._span_of = _parents(spans.field("attributes"))
         self._key_of: NDArray[np.int32] = keys.indices.to_numpy()
-        self._keys = _as_text(keys.dictionary)
-        self._codes = {key: code for code, key in enumerate(self._keys.to_pylist())}
+        self._codes = {key: code for code, key in enumerate(_as_text(keys.dictionary).to_pylist())}
+        self._key_count = len(keys.dictionary)
+        self._positions_of: dict[str, NDArray[np.int64]] = {}
         self._no_text = pa.nulls(self.size, pa.string())
 
     def has(self, *names: str) -> NDArray[np.bool_]:
         positions = self._positions(names)
         return np.zeros(self.size, bool) if positions is None else positions >= 0
 
-    def text(self, *names: str) -> pa.Array:
-        """Null where it is absent or empty. Numbers and booleans are spelled out."""
+    def text(self, *names: str, most: int | None = None) -> pa.Array:
+        """Null where it is absent or empty, and cut to `most` characters. Numbers and booleans are spelled out."""
         positions = self._positions(names)
-        return self._no_text if positions is None else self._text_at(pa.array(positions, mask=positions < 0))
+        return self._no_text if positions is None else self._text_at(positions, most)
 
     def label(self, *names: str) -> pa.Array:
-        return _shortened(self.text(*names))
+        return self.text(*names, most=MAX_LABEL_LENGTH)
+
+    def longer_than(self, most: int, *names: str) -> NDArray[np.bool_]:
+        positions = self._positions(names)
+        if positions is None or self._lengths[positions].max() <= most:
+            return np.zeros(self.size, bool)
+        return np.asarray(pc.greater(pc.utf8_length(self._text_at(positions)), most).fill_null(False))
 
     def number(self, *names: str) -> NDArray[np.float64]:
         """NaN where it is absent, and minus infinity where it is not a number."""
         positions = self._positions(names)
         if positions is None:
             return np.full(self.size, np.nan)
-        indices = pa.array(positions, mask=positions < 0)
-        numbers: NDArray[np.float64] = np.fmax(
-            self._integers.take(indices).to_numpy(zero_copy_only=False),
-            self._reals.take(indices).to_numpy(zero_copy_only=False),
-        )
-        others = np.flatnonzero(np.isnan(numbers) & (positions >= 0))
-        if len(others):
-            numbers[others] = [_spelled_number(text) for text in self._text_at(positions[others]).to_pylist()]
+        numbers: NDArray[np.float64] = self._numbers[positions]
+        spelled = np.isnan(numbers) & (positions >= 0)
+        if spelled.any():
+            numbers[spelled] = [_spelled_number(text) for text in self._text_at(positions[spelled]).to_pylist()]
         return numbers
 
     def packed(self, prefix: str, renamed: dict[str, str] | None = None) -> pa.Array:
@@ -127,44 +137,52 @@ class Spans:
         short |= {key: name for key, name in (renamed or {}).items() if key in self._codes}
         if not short:
             return self._no_text
-        slots = np.full(len(self._keys), -1)
+        slots = np.full(self._key_count, -1, np.int32)
         slots[[self._codes[key] for key in short]] = np.arange(len(short))
         slot_of = slots[self._key_of]
-        positions = np.flatnonzero(slot_of >= 0)
-        names = _unseparated(pa.array(short.values(), pa.string())).take(slot_of[positions])
-        pairs = pc.binary_join_element_wise(
-            BEFORE_NAME, names, BEFORE_VALUE, _unseparated(self._text_at(positions)), ""
-        )
+        positions = np.flatnonzero((slot_of >= 0) & self._given[:-1])
+        names = _unseparated(pa.array([name[:MAX_LABEL_LENGTH] for name in short.values()], pa.string()))
+        values = _unseparated(self._text_at(positions, MAX_LABEL_LENGTH))
+        pairs = pc.binary_join_element_wise(BEFORE_NAME, names.take(slot_of[positions]), BEFORE_VALUE, values, "")
         offsets = np.searchsorted(self._span_of[positions], np.arange(self.size + 1)).astype(np.int32)
-        return _null_if_empty(pc.binary_join(pa.ListArray.from_arrays(offsets, pairs.fill_null("")), ""))
+        return pc.binary_join(pa.ListArray.from_arrays(offsets, pairs, mask=pa.array(np.diff(offsets) == 0)), "")
 
     def _positions(self, names: Sequence[str]) -> NDArray[np.int64] | None:
-        codes = [self._codes[name] for name in names if name in self._codes]
-        if not codes:
-            return None
-        positions = np.full(self.size, -1)
-        for code in reversed(codes):
-            found = np.flatnonzero(self._key_of == code)
-            positions[self._span_of[found]] = found
+        """For each span, where its attribute is among all attributes, or -1."""
+        positions = None
+        for name in names:
+            if name in self._codes:
+                if (own := self._positions_of.get(name)) is None:
+                    found = np.flatnonzero(self._key_of == self._codes[name])
+                    own = self._positions_of[name] = np.full(self.size, -1)
+                    own[self._span_of[found]] = np.where(self._given[found], found, -1)
+                positions = own if positions is None else np.where(positions < 0, own, positions)
         return positions
 
-    def _text_at(self, indices: Any) -> pa.Array:
+    def _text_at(self, positions: NDArray[np.int64], most: int | None = None) -> pa.Array:
+        indices, lengths = pa.array(positions, mask=positions < 0), self._lengths[positions]
         texts = _as_text(self._texts.take(indices))
-        if texts.null_count > getattr(indices, "null_count", 0):
-            others = (values.take(indices).cast(pa.string()) for values in (self._integers, self._reals, self._flags))
-            texts = pc.coalesce(texts, *others)
-        return _null_if_empty(texts)
+        if texts.null_count > indices.null_count:
+            texts = pc.coalesce(texts, *(values.take(indices).cast(pa.string()) for values in self._others))
+        return pc.utf8_slice_codeunits(texts, 0, most) if most and lengths.max(initial=0) > most else texts
+
+
+def _offsets(values: pa.Array) -> NDArray[np.int32]:
+    return np.frombuffer(values.buffers()[1] or bytes(4), np.int32, len(values) + 1, values.offset * 4)
 
 
 def _parents(lists: pa.Array) -> NDArray[np.int64]:
-    return np.repeat(np.arange(len(lists)), np.diff(lists.offsets.to_numpy()))
+    return np.repeat(np.arange(len(lists)), np.diff(_offsets(lists)))
 
 
 def _id_words(ids: pa.Array, words: int) -> NDArray[np.int64]:
     """Each id as big-endian 64-bit words, which are zero where it is absent or has the wrong length."""
-    width = 8 * words
-    whole = pc.if_else(pc.equal(pc.binary_length(ids), width), ids, bytes(width)).cast(pa.binary(width))
-    return np.frombuffer(whole.buffers()[1] or b"", ">i8", len(ids) * words).astype(np.int64).reshape(-1, words)
+    whole = np.diff(_offsets(ids)) == 8 * words
+    kept = ids if whole.all() else ids.filter(whole)
+    content = np.frombuffer(kept.buffers()[2] or b"", ">i8", len(kept) * words, _offsets(kept)[0])
+    result = np.zeros((len(ids), words), np.int64)
+    result[whole] = content.reshape(-1, words)
+    return result
 
 
 def _contains(texts: pa.Array, *characters: str) -> bool:
@@ -174,35 +192,22 @@ def _contains(texts: pa.Array, *characters: str) -> bool:
 
 def _as_text(values: pa.Array) -> pa.Array:
     try:
-        texts = values.cast(pa.string())
+        texts = values.view(pa.string())
+        texts.validate(full=True)
     except pa.ArrowInvalid:
-        decoded = [value and value.decode(errors="backslashreplace") for value in values.to_pylist()]
+        decoded = [None if value is None else value.decode(errors="backslashreplace") for value in values.to_pylist()]
         texts = pa.array(decoded, pa.string())
     # PostgreSQL's text cannot hold NUL.
     return pc.replace_substring(texts, "\0", "\ufffd") if _contains(texts, "\0") else texts
 
 
-def _length(texts: pa.Array, pick: Any) -> int:
-    return pick(pc.binary_length(texts)).as_py() or 0
-
-
-def _null_if_empty(texts: pa.Array) -> pa.Array:
-    return texts if _length(texts, pc.min) else pc.if_else(pc.equal(texts, ""), None, texts)
-
-
-def _shortened(texts: pa.Array) -> pa.Array:
-    return pc.utf8_slice_codeunits(texts, 0, MAX_LABEL_LENGTH) if _length(texts, pc.max) > MAX_LABEL_LENGTH else texts
-
-
 def _unseparated(texts: pa.Array) -> pa.Array:
     if _contains(texts, BEFORE_NAME, BEFORE_VALUE):
-        texts = pc.replace_substring_regex(texts, f"[{BEFORE_NAME}{BEFORE_VALUE}]", " ")
-    return _shortened(texts)
+        return pc.replace_substring_regex(texts, f"[{BEFORE_NAME}{BEFORE_VALUE}]", " ")
+    return texts
 
 
-def _spelled_number(text: str | None) -> float:
-    if text is None:
-        return np.nan
+def _spelled_number(text: str) -> float:
     try:
         number = float(text)
     except ValueError:

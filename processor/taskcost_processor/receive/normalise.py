@@ -26,6 +26,7 @@ from taskcost_semconv.times import LATEST
 
 _KINDS = pa.array([*names.KINDS, "link"])
 _TASK, _RUN, _CALL, _TOOL, _OUTCOME, _ROLLUP, _LINK = range(len(_KINDS))
+_NO_TEXT = pa.scalar(None, pa.string())
 _MAX_COUNT = 2**31 - 1
 
 
@@ -54,7 +55,7 @@ class Normaliser:
         columns |= read_costs(spans, columns, has_usage, is_call, self._book, refusals)
         _keep_spend_of(columns, is_call, spends)
         refused_by_provider = spans.failed & ~has_usage & (columns["cost"] == 0) & ~spans.has(names.COST_SOURCE)
-        columns["calls"] = is_call & ~refused_by_provider
+        columns["calls"] = (is_call & ~refused_by_provider).astype(np.int16)
         columns["kind"] = _KINDS.take(kind)
         columns["ended_reason"] = _ended_reasons(spans, kind, columns["task_id"])
 
@@ -62,7 +63,7 @@ class Normaliser:
         observations = pa.table([_column(columns[field.name], field.type) for field in OBSERVATION], OBSERVATION)
         outcomes = outcomes_on_spans(spans, observations, ~refusals.mask & (kind != _ROLLUP), refusals)
         # Only our own records are split, as another library's may yet be dropped as a whole.
-        parts = pc.if_else(pc.and_(is_call, columns["library"].is_null()), spans.text(names.PARTS), None)
+        parts = _where(is_call & spans.has(names.RECORD_ID), spans.text(names.PARTS))
         if not kept.all():
             observations, parts = observations.filter(kept), parts.filter(kept)
         return Normalised(
@@ -83,7 +84,7 @@ class Normaliser:
 
 def _identity(spans: Spans, refusals: Refusals) -> dict[str, Any]:
     record_id = spans.text(names.RECORD_ID)
-    ours = _present(record_id)
+    ours = spans.has(names.RECORD_ID)
     high, low = spans.trace_id.T
     refusals.add(~ours & ((spans.span_id == 0) | ((high | low) == 0)), "a span needs a trace id and a span id")
     start_ns = np.where(spans.start_ns == 0, spans.end_ns, spans.start_ns)
@@ -91,17 +92,17 @@ def _identity(spans: Spans, refusals: Refusals) -> dict[str, Any]:
     refusals.add((start_ns <= 0) | (end_ns >= LATEST), "a span needs a start and an end time, from 1970 to 2115")
     ids = _mixed(_mixed(_mixed(_mixed(high) ^ low) ^ spans.span_id) ^ end_ns)
     ids[ours] = _hashed(record_id.drop_null())
-    response_id, response_ids = spans.text(names.RESPONSE_ID), np.zeros(spans.size, np.int64)
-    response_ids[_present(response_id)] = _hashed(response_id.drop_null())
+    response_id, response_ids = spans.text(names.RESPONSE_ID), np.zeros(spans.size, np.int32)
+    response_ids[spans.has(names.RESPONSE_ID)] = _hashed(response_id.drop_null()).astype(np.int32)
     trace_hex = pa.py_buffer(spans.trace_id.astype(">i8").tobytes().hex().encode())
     offsets = pa.py_buffer(np.arange(spans.size + 1, dtype=np.int32) * 32)
     return {
         "id": ids,
-        "library": pc.if_else(ours, None, spans.library),
+        "library": _where(~ours, spans.library),
         "dropped": np.zeros(spans.size, np.int16),
         "trace_id": pa.StringArray.from_buffers(spans.size, offsets, trace_hex),
         "span_id": spans.span_id,
-        "parent_id": pa.array(spans.parent_id, mask=spans.parent_id == 0),
+        "parent_id": pa.array(spans.parent_id, mask=spans.parent_id == 0).cast(pa.string()),
         "response_id": pa.array(response_ids, mask=response_ids == 0),
         "start_ns": start_ns,
         "end_ns": end_ns,
@@ -110,8 +111,7 @@ def _identity(spans: Spans, refusals: Refusals) -> dict[str, Any]:
 
 def _run(spans: Spans, refusals: Refusals) -> dict[str, Any]:
     def whole_number(name: str) -> pa.Array:
-        numbers = spans.number(name)
-        return pa.array(refusals.in_range(numbers, _MAX_COUNT, name).astype(np.int32), mask=np.isnan(numbers))
+        return pa.array(refusals.in_range(spans, (name,), _MAX_COUNT).astype(np.int32), mask=~spans.has(name))
 
     return {
         "run_id": _id_text(spans, (names.RUN_ID,), refusals),
@@ -160,21 +160,24 @@ def _keep_spend_of(columns: dict[str, Any], is_call: Mask, spends: Mask) -> None
             columns[name] = values * is_call
     columns["cost"] = columns["cost"] * spends
     for name in ("source", "model"):
-        columns[name] = pc.if_else(is_call, columns[name], None)
+        columns[name] = _where(is_call, columns[name])
 
 
 def _ended_reasons(spans: Spans, kind: NDArray[np.int64], task_id: pa.Array) -> pa.Array:
     stated = spans.label(names.RUN_ENDED_REASON)
     stands_for_run = (kind == _RUN) | ((kind == _LINK) & (spans.parent_id == 0) & ~spans.has(names.RUN_ID))
     implied = pa.array(["completed", "error"]).take(pa.array(spans.failed.astype(np.int8), mask=~stands_for_run))
-    return pc.coalesce(stated, pc.if_else(_present(task_id), implied, None))
+    return pc.coalesce(stated, _where(_present(task_id), implied))
 
 
 def _id_text(spans: Spans, aliases: Sequence[str], refusals: Refusals) -> pa.Array:
-    texts = spans.text(*aliases)
-    too_long = pc.greater(pc.utf8_length(texts), names.MAX_ID_LENGTH).fill_null(False)
-    refusals.add(np.asarray(too_long), f"{aliases[0]} is over the limit of {names.MAX_ID_LENGTH} characters")
-    return texts
+    too_long = spans.longer_than(names.MAX_ID_LENGTH, *aliases)
+    refusals.add(too_long, f"{aliases[0]} is over the limit of {names.MAX_ID_LENGTH} characters")
+    return spans.text(*aliases)
+
+
+def _where(mask: Mask, texts: pa.Array) -> pa.Array:
+    return texts if texts.null_count == len(texts) else pc.if_else(pa.array(mask), texts, _NO_TEXT)
 
 
 def _present(values: pa.Array) -> Mask:
@@ -182,7 +185,7 @@ def _present(values: pa.Array) -> Mask:
 
 
 def _hashed(texts: pa.Array) -> NDArray[np.int64]:
-    encoded = texts.cast(pa.binary()).to_numpy(zero_copy_only=False)
+    encoded = texts.view(pa.binary()).to_numpy(zero_copy_only=False)
     return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(texts)).view(np.int64)
 
 
@@ -193,4 +196,4 @@ def _mixed(words: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def _column(values: Any, arrow_type: pa.DataType) -> pa.Array:
-    return (values if isinstance(values, pa.Array) else pa.array(values)).cast(arrow_type)
+    return values if isinstance(values, pa.Array) else pa.array(values, arrow_type)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from taskcost_processor.receive.decode import Spans
 
 
 class Refused(NamedTuple):
@@ -30,10 +33,14 @@ class Refusals:
         if reason in self._reasons or len(self._reasons) < 8:
             self._reasons.setdefault(reason, np.zeros(len(self.mask), bool))[row] = True
 
-    def in_range(self, numbers: NDArray[np.float64], most: float, name: str) -> NDArray[np.float64]:
+    def in_range(self, spans: Spans, aliases: Sequence[str], most: int) -> NDArray[np.float64]:
         """Refuses the spans whose number is out of range. Returns the numbers, with 0 for those and for absent ones."""
+        given = spans.has(*aliases)
+        if not given.any():
+            return np.zeros(spans.size)
+        numbers = spans.number(*aliases)
         valid = (numbers >= 0) & (numbers <= most)
-        self.add(~valid & ~np.isnan(numbers), f"{name} must be a number from 0 to {most:,}")
+        self.add(given & ~valid, f"{aliases[0]} must be a number from 0 to {most:,}")
         return np.where(valid, numbers, 0.0)
 
     def by_request(self, request: NDArray[np.int64], requests: int) -> list[Refused]:

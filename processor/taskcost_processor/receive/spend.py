@@ -31,7 +31,7 @@ def one_of(texts: pa.Array, values: tuple[str, ...]) -> Mask:
 
 def read_tokens(spans: Spans, provider: pa.Array, refusals: Refusals) -> dict[str, NDArray[np.int64]]:
     def count(aliases: tuple[str, ...]) -> NDArray[np.int64]:
-        return refusals.in_range(spans.number(*aliases), MAX_TOKENS, aliases[0]).astype(np.int64)
+        return refusals.in_range(spans, aliases, MAX_TOKENS).astype(np.int64)
 
     given_input, output, total = count(vocabulary.INPUT), count(vocabulary.OUTPUT), count(vocabulary.TOTAL)
     written, read, reasoning = count(vocabulary.CACHE_WRITE), count(vocabulary.CACHE_READ), count(vocabulary.REASONING)
@@ -52,11 +52,11 @@ def read_costs(
     """A cost that the sender gives is kept. Prices fill in what is missing: all of it, or its split by token kind."""
 
     def nanos(*aliases: str) -> NDArray[np.int64]:
-        return np.rint(refusals.in_range(spans.number(*aliases), MAX_USD, aliases[0]) * NANOS_PER_USD).astype(np.int64)
+        return np.rint(refusals.in_range(spans, aliases, MAX_USD) * NANOS_PER_USD).astype(np.int64)
 
     parts = np.array([nanos(name) for name in COST_PARTS])
     split = parts.sum(axis=0) + nanos(names.COST_FEES)
-    given_whole = ~np.isnan(spans.number(names.COST))
+    given_whole = spans.has(names.COST)
     given = given_whole | (split > 0)
     total = np.where(given_whole, nanos(names.COST), split)
     reckoned = nanos(*vocabulary.LIBRARY_COST)
