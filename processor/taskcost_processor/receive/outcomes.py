@@ -1,4 +1,4 @@
-"""Checks verdicts, from the API or from spans, and turns them into the ledger's rows."""
+"""Checks verdicts, from the API, from spans or from an import, and turns them into the ledger's rows."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
@@ -17,10 +17,11 @@ from taskcost_processor.ledger.schema import OUTCOME
 from taskcost_processor.receive.decode import MAX_LABEL_LENGTH, Spans
 from taskcost_processor.receive.refusals import Refusals
 from taskcost_semconv import attributes as names
-from taskcost_semconv.money import to_nanos
-from taskcost_semconv.times import to_ns
+from taskcost_semconv.money import MAX_USD, NANOS_PER_USD, to_nanos
+from taskcost_semconv.times import LATEST, to_ns
 
 KEYS = ("task_id", "outcome", "at", "usd", "criterion", "correction", "presented_at", "type", "variant")
+MAX_IMPORTED = 5_000_000
 
 
 class Outcome(NamedTuple):
@@ -33,6 +34,10 @@ class Outcome(NamedTuple):
     presented_ns: int | None = None
     type: str | None = None
     variant: str | None = None
+
+
+# What a sender says, before the ledger gives it an id and a time of arrival.
+SAID = pa.schema([OUTCOME.field(name) for name in Outcome._fields])
 
 
 def checked(given: Mapping[str, Any]) -> Outcome:
@@ -51,24 +56,86 @@ def checked(given: Mapping[str, Any]) -> Outcome:
         word,
         None if at is None else to_ns(at, "at"),
         None if usd is None else to_nanos(usd),
-        _label(criterion),
+        label(criterion),
         bool(correction),
         None if presented_at is None else to_ns(presented_at, "presented_at"),
-        _label(kind),
-        _label(variant),
+        label(kind),
+        label(variant),
     )
 
 
 def as_rows(outcomes: Iterable[Outcome]) -> pa.Table:
-    """An undated verdict is dated now, but its id leaves the date out, so only its first arrival is kept."""
-    listed, now = [tuple(outcome) for outcome in outcomes], time.time_ns()
-    if not listed:
+    if not (listed := list(outcomes)):
         return OUTCOME.empty_table()
-    columns: dict[str, Any] = dict(zip(Outcome._fields, zip(*listed, strict=True), strict=True))
-    columns["id"] = np.fromiter(map(xxh3_64_intdigest, map(orjson.dumps, listed)), np.uint64).view(np.int64)
-    columns["at_ns"] = pa.array(columns["at_ns"], pa.int64()).fill_null(now)
-    columns["received_ns"] = np.full(len(listed), now)
+    return _identified(pa.table(list(zip(*listed, strict=True)), schema=SAID))
+
+
+def _identified(said: pa.Table) -> pa.Table:
+    """An undated verdict is dated now, but its id leaves the date out, so only its first arrival is kept."""
+    # No stored text holds a NUL or is empty, so different verdicts never join to the same bytes.
+    joined = pc.binary_join_element_wise(
+        *(column.cast(pa.string()) for column in said.columns), "\0", null_handling="replace"
+    )
+    texts = joined.cast(pa.binary()).to_numpy(zero_copy_only=False)
+    now = time.time_ns()
+    columns = dict(zip(said.column_names, said.columns, strict=True)) | {
+        "id": np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(said)).view(np.int64),
+        "at_ns": said["at_ns"].fill_null(now),
+        "received_ns": np.full(len(said), now),
+    }
     return pa.table(columns, OUTCOME)
+
+
+def to_parquet(said: pa.Table) -> bytes:
+    """How an import travels: a million verdicts fit in one request, so they are stored all at once or not at all."""
+    import pyarrow.parquet as pq
+
+    sink = pa.BufferOutputStream()
+    pq.write_table(said, sink, compression="zstd", use_dictionary=["verdict", "criterion", "type", "variant"])
+    return bytes(sink.getvalue())
+
+
+def outcomes_from_parquet(body: bytes) -> pa.Table:
+    """All of them or none."""
+    import pyarrow.parquet as pq
+
+    try:
+        file = pq.ParquetFile(pa.BufferReader(body))
+        if not file.schema_arrow.equals(SAID):
+            raise ValueError("its columns are not those of this release")
+        if file.metadata.num_rows > MAX_IMPORTED:
+            raise ValueError(f"it holds more than {MAX_IMPORTED:,} verdicts")
+        parts = [_identified(_valid(pa.table(batch))) for batch in file.iter_batches(16_384, use_threads=False)]
+    except (ValueError, OSError, pa.ArrowException) as error:
+        raise UserError(
+            f"the body is not an import ({str(error).partition(chr(10))[0]!s:.120}). None was stored. "
+            "Send files with `taskcost outcomes import`, or JSON to /api/outcomes."
+        ) from None
+    return pa.concat_tables([OUTCOME.empty_table(), *parts])
+
+
+def _valid(said: pa.Table) -> pa.Table:
+    """What `checked` ensures of one outcome, for whole columns."""
+    said.validate(full=True)
+
+    def within(values: pa.ChunkedArray, least: int, most: int) -> pa.ChunkedArray:
+        return pc.and_(pc.greater_equal(values, least), pc.less_equal(values, most))
+
+    def storable(name: str, longest: int) -> pa.ChunkedArray:
+        return pc.and_not(within(pc.utf8_length(said[name]), 1, longest), pc.match_substring(said[name], "\0"))
+
+    sound = {
+        "task_id": storable("task_id", names.MAX_ID_LENGTH).fill_null(False),
+        "verdict": pc.is_in(said["verdict"], pa.array(names.VERDICTS)),
+        "people_cost": within(said["people_cost"], 0, MAX_USD * NANOS_PER_USD),
+        "correction": said["correction"].is_valid(),
+        **{name: within(said[name], 0, LATEST - 1) for name in ("at_ns", "presented_ns")},
+        **{name: storable(name, MAX_LABEL_LENGTH) for name in ("criterion", "type", "variant")},
+    }
+    for name, passed in sound.items():
+        if not pc.all(passed, min_count=0).as_py():
+            raise ValueError(f"a value of {name} is out of range")
+    return said
 
 
 def outcomes_from_json(given: Any) -> pa.Table:
@@ -127,5 +194,5 @@ def _storable(value: object) -> str:
     return str(value).encode(errors="backslashreplace").decode().replace("\0", "\ufffd")
 
 
-def _label(value: object) -> str | None:
+def label(value: object) -> str | None:
     return None if value in (None, "") else _storable(value)[:MAX_LABEL_LENGTH]

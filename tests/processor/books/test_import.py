@@ -1,0 +1,142 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from support.helpdesk import command, imported, saved
+from support.otlp import span
+from support.serving import BIN
+from taskcost_processor.errors import UserError
+from taskcost_processor.receive.outcomes import SAID, to_parquet
+
+
+def tasks(books, *ids):
+    books.send(*(span(task=task_id, model="m", input=1, usd=1.0) for task_id in ids))
+
+
+def history(books):
+    return books.sql("SELECT * FROM outcome ORDER BY id")
+
+
+def test_importing_twice_changes_nothing_and_a_dry_run_stores_nothing(books, tmp_path):
+    tasks(books, "1", "2")
+    path = saved(tmp_path, "id,status,at\n1,solved,2026-12-01\n2,rejected,\n2,rejected,\n")
+    assert imported(books, path, dry_run=True)["new"] == 2
+    assert history(books) == []
+    assert imported(books, path)["new"] == 2
+    first = history(books)
+    assert imported(books, path)["new"] == 0
+    assert history(books) == first
+    assert (books.total()["successes"], books.total()["rejected"]) == (1, 1)
+
+
+def test_a_verdict_is_the_same_one_by_api_span_and_import(books, tmp_path):
+    books.judge(7, "escalated", at="2026-12-13T14:04:05Z", usd=6.4, criterion="v1")
+    books.judge("8", "accepted")
+    said = {"taskcost.outcome.at": "2026-12-13T14:04:05Z"}
+    books.send(span(said, task="9", kind="outcome", outcome="rejected"))
+    rows = "7;Escalated;13.12.2026 15:04:05;6,40;v1\n8;Solved;;;\n9;rejected;13.12.2026 15:04:05;;\n"
+    answer = imported(books, saved(tmp_path, "id;status;at;usd;criterion\n" + rows), timezone="Europe/Berlin")
+    assert (answer["received"], answer["new"], len(history(books))) == (3, 0, 3)
+
+
+def test_verdicts_that_match_no_task_are_listed_kept_and_joined_later(books, tmp_path):
+    tasks(books, "1", "00042", "T-1043")
+    answer = imported(books, saved(tmp_path, "id,status\n1,solved\n42,solved\n1043,rejected\nlater,solved\n"))
+    assert answer["unmatched"] == 3
+    assert [tuple(row.values()) for row in answer["unmatched_verdicts"]] == [
+        ("42", "accepted", "00042"),
+        ("1043", "rejected", "T-1043"),
+        ("later", "accepted", None),
+    ]
+    books.restart()
+    tasks(books, "later")
+    assert books.task("later")["status"] == "accepted"
+
+
+def test_conversations_closed_for_silence_are_not_the_agents_success(books, tmp_path):
+    tasks(books, *map(str, range(10)))
+    rows = ["solved,bot,no"] * 6 + ["solved,bot,yes"] * 3 + ["solved,tier-2,no"]
+    path = saved(tmp_path, "id,status,by,silent\n" + "".join(f"{n},{row}\n" for n, row in enumerate(rows)))
+    imported(books, path, escalated_if=["by!=bot"], rejected_if=["silent"])
+    assert round(books.total()["usd_per_success"], 2) == 1.67
+
+
+@pytest.mark.parametrize("solved_at", ["2026-12-01 10:00", ""])
+def test_a_ticket_that_reopens_in_a_later_export_stops_being_a_success(books, tmp_path, solved_at):
+    tasks(books, "1")
+    for row, status in (("solved,2026-12-01 10:00,0", "accepted"), (f"open,{solved_at},1", "rejected")):
+        imported(books, saved(tmp_path, f"id,status,solved at,reopens\n1,{row}\n"), rejected_if=["reopens>0"])
+        assert books.task("1")["status"] == status
+
+
+def test_a_ticket_that_no_agent_ran_is_a_task_only_if_a_person_had_it(books, tmp_path):
+    path = saved(tmp_path, "id,status,created,usd\n1,escalated,2026-12-01,5\n2,solved,2026-12-01,\n")
+    assert imported(books, path, columns={"presented": "Created"})["unmatched"] == 1
+    total = books.total(since="2026-11-01")
+    assert (total["tasks"], total["successes"], total["people_usd"]) == (1, 0, 5)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"task_id": None},
+        {"task_id": ""},
+        {"task_id": "a\0"},
+        {"verdict": "solved"},
+        {"verdict": None},
+        {"at_ns": -1},
+        {"people_cost": 10**16},
+        {"correction": None},
+        {"variant": "v" * 5000},
+    ],
+)
+def test_the_processor_checks_an_import_itself_and_stores_none_of_a_bad_one(tmp_path, wrong):
+    from support.books import Books
+
+    books = Books(str(tmp_path / "ledger.duckdb"))
+    good = {"task_id": "1", "verdict": "accepted", "correction": False}
+    for body in (to_parquet(pa.Table.from_pylist([good] * 20_000 + [good | wrong], SAID)), b"id,status\n", b""):
+        with pytest.raises(UserError, match="None was stored"):
+            books.ask("POST", "/api/outcomes/import", body)
+    assert history(books) == []
+    books.processor.close()
+
+
+def test_a_large_file_goes_through_a_running_processor_whole_or_not_at_all(serve, tmp_path):
+    served = serve()
+    served.send(span(task="149999", model="m", input=1, usd=1.0))
+    rows = "id,status\n" + "".join(f"{n},solved\n" for n in range(150_000))
+    options = "--status", "solved=accepted", "--endpoint", served.url, "--json"
+    with pytest.raises(UserError, match="row 150002"):
+        command("outcomes", "import", saved(tmp_path, rows + "x,merged\n"), *options)
+    answer = command("outcomes", "import", saved(tmp_path, rows), *options)
+    assert (answer["new"], answer["unmatched"], len(answer["unmatched_verdicts"])) == (150_000, 149_999, 1000)
+    assert served.task("149999")["status"] == "accepted"
+
+
+def test_an_id_cannot_drive_the_terminal(tmp_path):
+    path = saved(tmp_path, json.dumps({"task_id": "\x1b[2J[bold]", "outcome": "accepted"}), "a.jsonl")
+    printed = command("outcomes", "import", path, "--store", tmp_path / "ledger.duckdb")
+    assert r"\x1b[2J[bold]" in printed
+    assert "\x1b" not in printed
+
+
+def test_one_verdict_from_the_command_line_can_make_a_task(tmp_path):
+    store = "--store", tmp_path / "ledger.duckdb"
+    command("outcome", "T-1", "escalated", "--usd=6.4", "--presented-at=2026-12-01", "--type=refund", *store)
+    task = command("show", "T-1", "--json", *store)
+    assert (task["status"], task["people_usd"], task["type"]) == ("escalated", 6.4, "refund")
+
+
+def test_the_helpdesk_example_prints_what_its_page_says():
+    root = Path(__file__).parents[3]
+    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    printed = subprocess.check_output([root / "examples/helpdesk/run.sh"], env=environment, text=True, timeout=300)
+    shown = (root / "docs/outcomes.md").read_text().split("```text\n")[1].split("```")[0]
+    assert shown in printed
+    lines = {" ".join(line.split()) for line in printed.splitlines()}
+    assert {"Cost per successful task $1.6667", "fully loaded $2.7333"} <= lines
