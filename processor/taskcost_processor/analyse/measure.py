@@ -11,28 +11,52 @@ from taskcost_semconv.money import NANOS_PER_USD, to_usd
 from taskcost_semconv.times import SECOND
 from taskcost_semconv.usage import TOKEN_KINDS
 
-_FAILED = f"(verdict = 'rejected' OR verdict IS NULL AND NOT ({PENDING}))"
-_COUNTS = {
-    "successes": "verdict = 'accepted'",
-    "rejected": "verdict = 'rejected'",
-    "escalated": "verdict = 'escalated'",
-    "pending": PENDING,
-    "late": "first_verdict_ns - last_ns > $window",
-    "mixed_variant_tasks": "mixed",
-    "escalations_without_cost": "verdict = 'escalated' AND people_cost IS NULL",
-    "failures_without_cost": f"{_FAILED} AND people_cost IS NULL",
+FAILED = f"(verdict = 'rejected' OR verdict IS NULL AND NOT ({PENDING}))"
+_ACCEPTED = "verdict = 'accepted'"
+# Times are those of successes alone, or failing fast would improve them.
+_SPREADS = {
+    "usd": ("cost", "true", NANOS_PER_USD),
+    "calls": ("calls", "true", 1),
+    "seconds": ("last_ns - presented_ns", _ACCEPTED, SECOND),
 }
-_SPREADS = {"usd": ("cost", NANOS_PER_USD), "calls": ("calls", 1), "seconds": ("last_ns - presented_ns", SECOND)}
 
-# Aggregates over rows shaped like those of `task_total`.
-SUMS = ", ".join(
+
+def _counts(**conditions: str) -> list[str]:
+    return [f"count(*) FILTER (WHERE {condition}) AS {name}" for name, condition in conditions.items()]
+
+
+def _sums(*names: str) -> list[str]:
+    return [f"coalesce(sum({name}), 0) AS {name}" for name in names]
+
+
+_BRIEF_COLUMNS = ("people_cost", "cost", "unpriced_calls", "estimated_calls")
+# Aggregates over rows shaped like those of `task_total`. The brief ones are quicker, and can be added up.
+BRIEF_SUMS = ", ".join(
     [
         "count(*) AS tasks, coalesce(sum(last_ns - presented_ns), 0) AS elapsed_ns",
-        *(f"count(*) FILTER (WHERE {condition}) AS {name}" for name, condition in _COUNTS.items()),
-        *(f"coalesce(sum({name}), 0) AS {name}" for name in ("runs", "people_cost", *SPEND, *WORK_COSTS, *TIMES)),
+        *_counts(
+            successes=_ACCEPTED,
+            pending=PENDING,
+            escalations_without_cost="verdict = 'escalated' AND people_cost IS NULL",
+            failures_without_cost=f"{FAILED} AND people_cost IS NULL",
+        ),
+        *_sums(*_BRIEF_COLUMNS),
+    ]
+)
+SUMS = ", ".join(
+    [
+        BRIEF_SUMS,
+        *_counts(
+            rejected="verdict = 'rejected'",
+            escalated="verdict = 'escalated'",
+            late="first_verdict_ns - last_ns > $window",
+            mixed_variant_tasks="mixed",
+        ),
+        *_sums(*(name for name in ("runs", *SPEND, *WORK_COSTS, *TIMES) if name not in _BRIEF_COLUMNS)),
         *(
-            f"percentile_cont(ARRAY[0.5, 0.95]) WITHIN GROUP (ORDER BY {value}) AS {name}_spread"
-            for name, (value, _) in _SPREADS.items()
+            f"percentile_cont(ARRAY[0.5, 0.95]) WITHIN GROUP (ORDER BY CASE WHEN {among} THEN {value} END) "
+            f"AS {name}_spread"
+            for name, (value, among, _) in _SPREADS.items()
         ),
     ]
 )
@@ -42,52 +66,56 @@ def ratio(numerator: float | None, denominator: float) -> float | None:
     return None if numerator is None or not denominator else numerator / denominator
 
 
-def figures(sums: Row, terms: Terms) -> dict[str, Any]:
-    """The report's ROW."""
+def _usd_per(nanos: int | None, count: int) -> float | None:
+    return ratio(nanos, count * NANOS_PER_USD)
+
+
+def brief(sums: Row, terms: Terms) -> dict[str, Any]:
+    """The part of a ROW that follows from `BRIEF_SUMS`."""
     tasks, successes, pending, cost = sums["tasks"], sums["successes"], sums["pending"], sums["cost"]
     people, why_not = _people_cost(sums, terms)
     loaded = None if people is None else cost + people
-
-    def usd_per(nanos: int | None, count: int) -> float | None:
-        return ratio(nanos, count * NANOS_PER_USD)
-
-    def seconds_per_success(ns: int) -> float | None:
-        return ratio(ns, successes * SECOND)
 
     def if_pending(low: float | None, high: float | None) -> dict[str, float | None] | None:
         return {"low": low, "high": high} if pending else None
 
     return {
-        **{name: sums[name] for name in ("tasks", "successes", "rejected", "escalated", "pending")},
-        "unresolved": tasks - successes - sums["rejected"] - sums["escalated"] - pending,
-        **{name: sums[name] for name in ("late", "mixed_variant_tasks", "runs", "calls", "tools")},
+        **{name: sums[name] for name in ("tasks", "successes", "pending", "unpriced_calls", "estimated_calls")},
         "usd": to_usd(cost),
-        "usd_per_call": usd_per(cost, sums["calls"]),
-        "usd_per_run": usd_per(cost, sums["runs"]),
-        "usd_per_task": usd_per(cost, tasks),
-        "usd_per_success": usd_per(cost, successes),
+        "usd_per_task": _usd_per(cost, tasks),
+        "usd_per_success": _usd_per(cost, successes),
         "people_usd": None if people is None else to_usd(people),
-        "loaded_usd_per_success": usd_per(loaded, successes),
+        "loaded_usd_per_success": _usd_per(loaded, successes),
         "loaded_unavailable": why_not,
         "success_rate": ratio(successes, tasks),
         "provisional": pending > 0,
-        "usd_per_success_range": if_pending(usd_per(cost, successes + pending), usd_per(cost, successes)),
+        "usd_per_success_range": if_pending(_usd_per(cost, successes + pending), _usd_per(cost, successes)),
         "loaded_usd_per_success_range": if_pending(
-            usd_per(loaded, successes + pending), usd_per(_if_pending_fail(loaded, pending, terms), successes)
+            _usd_per(loaded, successes + pending), _usd_per(_if_pending_fail(loaded, pending, terms), successes)
         ),
         "success_rate_range": if_pending(ratio(successes, tasks), ratio(successes + pending, tasks)),
-        "seconds_per_success": seconds_per_success(sums["elapsed_ns"]),
-        "seconds_per_success_by_part": {
-            **{name.removesuffix("_ns"): seconds_per_success(sums[name]) for name in TIMES},
-            "rest": seconds_per_success(sums["elapsed_ns"] - sum(sums[name] for name in TIMES)),
-        },
+        "seconds_per_success": ratio(sums["elapsed_ns"], successes * SECOND),
+    }
+
+
+def figures(sums: Row, terms: Terms) -> dict[str, Any]:
+    """The report's ROW."""
+    cost = sums["cost"]
+    parts_ns = {name.removesuffix("_ns"): sums[name] for name in TIMES}
+    parts_ns["rest"] = sums["elapsed_ns"] - sum(parts_ns.values())
+    return {
+        **brief(sums, terms),
+        **{name: sums[name] for name in ("rejected", "escalated")},
+        "unresolved": sums["tasks"] - sum(sums[name] for name in ("successes", "rejected", "escalated", "pending")),
+        **{name: sums[name] for name in ("late", "mixed_variant_tasks", "runs", "calls", "tools")},
+        "usd_per_call": _usd_per(cost, sums["calls"]),
+        "usd_per_run": _usd_per(cost, sums["runs"]),
+        "seconds_per_success_by_part": {part: ratio(ns, sums["successes"] * SECOND) for part, ns in parts_ns.items()},
         **{
             f"{name}_{percentile}": ratio(value, unit)
-            for name, (_, unit) in _SPREADS.items()
+            for name, (_, _, unit) in _SPREADS.items()
             for percentile, value in zip(("p50", "p95"), sums[f"{name}_spread"] or (None, None), strict=True)
         },
-        "unpriced_calls": sums["unpriced_calls"],
-        "estimated_calls": sums["estimated_calls"],
         "unattributed_usd": 0.0,
         **spend_by_kind(sums),
         "usd_by_work": {

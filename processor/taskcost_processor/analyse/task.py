@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from taskcost_processor.analyse.measure import spend_by_kind
+from taskcost_processor.analyse.selection import storable
 from taskcost_processor.analyse.terms import STATUS, Parameters, Terms
 from taskcost_processor.errors import NotFound
 from taskcost_processor.ledger.engine import Row, Session
@@ -20,7 +21,7 @@ _STEP_COLUMNS = "coalesce(run_id, trace_id) AS run_id, kind, model, tool, evalua
 
 
 def task(session: Session, terms: Terms, parameters: Parameters) -> dict[str, Any]:
-    task_id = parameters["id"].replace("\0", "\ufffd")
+    task_id = storable(parameters["id"])
     found = session.rows(f"SELECT *, {STATUS} AS status FROM task_total WHERE task_id = $id", id=task_id, **terms.sql)
     history = session.rows("SELECT * FROM outcome WHERE task_id = $id ORDER BY at_ns, verdict, id", id=task_id)
     outcomes = [_outcome(row) for row in history]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 NO_RATIO = "-"
@@ -49,3 +49,26 @@ def visible(text: object) -> str:
     if text is None:
         return "(none)"
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+
+
+def change(ratio: float | None) -> str:
+    """A ratio to an earlier figure, as a rise or a fall."""
+    if ratio is None:
+        return NO_RATIO
+    return f"{ratio - 1:+,.{1 if ratio < 2 else 0}%}".replace("-0.0%", "+0.0%")
+
+
+def points(difference: float) -> str:
+    return f"{difference * 100:+.1f}"
+
+
+def ranged(row: Mapping[str, Any], key: str, spell: Callable[[Any], str]) -> str:
+    """A figure of a ROW, or its range where pending tasks could change it."""
+    span = row.get(f"{key}_range")
+    if not span or span["low"] is None:
+        return spell(row[key])
+    return f"{spell(span['low'])} or more" if span["high"] is None else f"{spell(span['low'])} to {spell(span['high'])}"
+
+
+def period(answer: Mapping[str, Any]) -> str:
+    return f"from {answer['since'][:16]}Z to {(answer['until'] or answer['as_of'])[:16]}Z"
