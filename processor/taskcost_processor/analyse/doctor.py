@@ -91,7 +91,7 @@ def _by_model(groups: list[Row]) -> list[Row]:
     models: dict[tuple[str, str], list[Row]] = {}
     for group in groups:
         models.setdefault((group["provider"], group["model"]), []).append(group)
-    rows = [
+    rows: list[Row] = [
         {"provider": provider, "model": model, "calls": sum(group["calls"] for group in own), "usd": _usd(own)}
         for (provider, model), own in models.items()
     ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import json
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -31,21 +33,24 @@ def write(tables: Iterable[pa.Table], file_format: str, sink: IO[bytes], terms: 
     """Returns the count of rows. There must be at least one table. Parquet keeps `terms` in its metadata."""
     import pyarrow.parquet as pq
 
-    rows, writer = 0, None
-    for number, table in enumerate(tables):
-        rows += len(table)
-        if file_format == "parquet":
-            schema = table.schema.with_metadata({"taskcost": json.dumps(terms)})
-            writer = writer or pq.ParquetWriter(sink, schema, compression="zstd")
-            writer.write_table(table)
-        else:
-            sink.write(b"" if number else f"{','.join(table.column_names)}\n".encode())
-            for batch in table.to_batches(_AT_ONCE):
-                lines = pc.binary_join_element_wise(*map(_cells, batch.columns), ",", null_handling="replace")
-                sink.write(b"\n".join([*lines.cast(pa.binary()).to_pylist(), b""]))
-    if writer:
-        writer.close()
+    rows = 0
+    with contextlib.ExitStack() as stack:
+        for number, table in enumerate(tables):
+            if not number and file_format == "parquet":
+                schema = table.schema.with_metadata({"taskcost": json.dumps(terms)})
+                add = stack.enter_context(pq.ParquetWriter(sink, schema, compression="zstd")).write_table
+            elif not number:
+                sink.write(f"{','.join(table.column_names)}\n".encode())
+                add = functools.partial(_write_csv, sink)
+            add(table)
+            rows += len(table)
     return rows
+
+
+def _write_csv(sink: IO[bytes], table: pa.Table) -> None:
+    for batch in table.to_batches(_AT_ONCE):
+        lines = pc.binary_join_element_wise(*map(_cells, batch.columns), ",", null_handling="replace")
+        sink.write(b"\n".join([*lines.cast(pa.binary()).to_pylist(), b""]))
 
 
 def _cells(values: pa.Array) -> pa.Array:

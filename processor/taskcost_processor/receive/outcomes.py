@@ -111,7 +111,7 @@ def outcomes_from_parquet(body: bytes) -> pa.Table:
             f"the body is not an import ({str(error).partition(chr(10))[0]!s:.120}). None was stored. "
             "Send files with `taskcost outcomes import`, or JSON to /api/outcomes."
         ) from None
-    return pa.concat_tables([OUTCOME.empty_table(), *parts])
+    return pa.concat_tables(parts) if parts else OUTCOME.empty_table()
 
 
 def _valid(said: pa.Table) -> pa.Table:

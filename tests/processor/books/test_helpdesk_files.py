@@ -56,6 +56,7 @@ def amounts(folder, *cells, **options):
         CLEAN.replace(",", " , "),
         'Tickets; by "status", December\n\n' + CLEAN.replace("\n", "\n,,,\n\n"),
         CLEAN.upper(),
+        CLEAN.replace("solved", "\uff53olved").replace("1234", "\uff11234"),
         CLEAN.replace("00042", '"=""00042"""').replace("1234.5", '"$1,234.50"'),
         CLEAN.replace("T-7", "task_id,outcome,at,usd\nT-7") + "Exported by the helpdesk\n",
         CLEAN.replace("15:04,", "15:04").replace("1234.5", "1234.5,,"),

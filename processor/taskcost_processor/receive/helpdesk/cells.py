@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, NamedTuple, NoReturn
@@ -66,7 +67,7 @@ class Column(NamedTuple):
 
 def word(text: str) -> str:
     """`On-hold`, `on_hold` and `ON HOLD` are one word."""
-    return re.sub(r"[\s_-]+", " ", text.casefold()).strip()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", text).casefold()).strip()
 
 
 def task_ids(column: Column, prefix: str, digits: int, notes: list[str]) -> pa.Array:
@@ -137,7 +138,7 @@ def nanos(column: Column, mark: str | None, format_mark: str | None) -> pa.Array
 
 def _readings(text: str) -> dict[str, Decimal]:
     """The number under each decimal mark that its spelling allows."""
-    bare = _DOLLARS.sub("", text.lower()).removeprefix("+")
+    bare = _DOLLARS.sub("", unicodedata.normalize("NFKC", text).lower()).removeprefix("+")
     if not re.match("[.,]?[0-9]", bare):
         return {}
     return {

@@ -113,11 +113,10 @@ class Sheet:
 
     def _read_csv(self, file: IO[str]) -> None:
         csv.field_size_limit(_MAX_CELL)
-        top = list(itertools.islice(iter(lambda: file.readline(_MAX_CELL // _HEADER_WITHIN), ""), _HEADER_WITHIN))
-        if top and not top[-1].endswith(("\n", "\r")):
-            top[-1] += file.readline(_MAX_CELL)
-        whole_lines = "".join(top).replace("\r\n", "\n").replace("\r", "\n").split("\n")
-        readings = {mark: list(csv.reader(whole_lines, delimiter=mark, skipinitialspace=True)) for mark in _DELIMITERS}
+        top = list(itertools.islice(file, _HEADER_WITHIN))
+        if sum(map(len, top)) > _MAX_CELL:
+            raise BadFile("its first lines hold over 16 MB, so it is hardly CSV. Check --file-format")
+        readings = {mark: list(csv.reader(top, delimiter=mark, skipinitialspace=True)) for mark in _DELIMITERS}
         found = [(index, mark) for mark, rows in readings.items() if (index := self._header_in(rows)) is not None]
         if not found:
             return self._name_likeliest_header(itertools.chain(*readings.values()))
@@ -149,18 +148,17 @@ class Sheet:
             if len(found) > 1:
                 raise BadFile(f"the sheets {list(found)!r:.200} all hold verdicts. Choose one with --sheet")
             ((name, header_index),) = found.items()
-            rows = sheets[name].to_python(skip_empty_area=False, preserve_errors=True)
+            rows: list[list[Any]] = sheets[name].to_python(skip_empty_area=False, preserve_errors=True)
+            shared = {index for index, cell in enumerate(rows[header_index]) if key(cell) not in self.amounts}
             for (top, left), (bottom, _) in sheets[name].merged_cell_ranges:
-                if (
-                    header_index < top < len(rows)
-                    and left < len(rows[top])
-                    and key(rows[header_index][left]) not in self.amounts
-                ):
+                if top > header_index and left in shared:
                     for row in rows[top + 1 : bottom + 1]:
                         row[left] = rows[top][left]
             return self._read_rows(iter(rows), header_index)
         except CalamineError as error:
-            raise BadFile(f"it is not a workbook that can be read ({error!s:.80}). Save it again as .xlsx") from None
+            raise BadFile(
+                f"it is not a workbook that can be read ({error!s:.80}). Save it again, or give --file-format"
+            ) from None
 
     def _read_json(self, file: IO[str]) -> None:
         lines: Iterator[tuple[int, str]] = ((number, line) for number, line in enumerate(file, 1) if line.strip())

@@ -99,9 +99,12 @@ def _spelled(column: Column, order: str | None) -> tuple[Integers, pa.Array]:
 
 def _days(column: Column, texts: pa.Array, order: str | None) -> Integers:
     """One order holds for the whole column, so 13/01/2027 settles what 01/02/2027 means."""
-    readings = {text: _readings(text) for text in pc.unique(texts).to_pylist()}
+    readings: dict[str, dict[str, date]] = {}
     possible = {order} if order else set(ORDERS)
-    for found in readings.values():
+    for text in pc.unique(texts).to_pylist():
+        found = readings[text] = _readings(text)
+        if not found:
+            column.refuse(pc.index(texts, text).as_py(), _NOT_A_TIME)
         possible = possible & found.keys() or possible
     if "dmy" in possible and all("." in text for text, found in readings.items() if len(set(found.values())) > 1):
         possible = {"dmy"}  # nobody who writes dates with dots puts the month first
@@ -109,8 +112,6 @@ def _days(column: Column, texts: pa.Array, order: str | None) -> Integers:
     def read(text: str) -> int:
         found = readings[text]
         days = {name: found[name] for name in ORDERS if name in possible and name in found}
-        if not found:
-            raise ValueError(_NOT_A_TIME)
         if not days:
             source = "--date-order" if order else "the rows above"
             raise ValueError(f"is no date in the order of {source} ({' or '.join(sorted(possible))}). Correct either")
