@@ -8,21 +8,24 @@ from typing import Any
 from opentelemetry.trace import TracerProvider
 
 from taskcost import faults, patching, providers
+from taskcost.context import graphs, processes, threads
 from taskcost.runtime import runtime
 
 _switching = threading.Lock()
 
 
 def instrument(*, tracer_provider: TracerProvider | None = None) -> None:
-    """Meter every provider SDK, whether it is imported already or later. Calling it again changes nothing.
+    """Meter every provider SDK, whether it is imported already or later, and follow tasks into threads and processes.
 
-    Spans are made on `tracer_provider`, by default the global one. Raises ValueError where `TASKCOST_PRICES` or
-    `TASKCOST_ENDPOINT` cannot be used.
+    Spans are made on `tracer_provider`, by default the global one. Calling it again patches nothing twice, and reads
+    the environment again. Raises ValueError where a `TASKCOST_` variable cannot be used.
     """
     with _switching:
-        if not patching.is_active():
+        if patching.is_active():
+            runtime.configure(tracer_provider or runtime.given_provider)
+        else:
             runtime.configure(tracer_provider)
-            patching.activate(providers.PATCHES)
+            patching.activate([*providers.PATCHES, *threads.PATCHES, *processes.PATCHES, *graphs.PATCHES])
 
 
 def uninstrument() -> None:

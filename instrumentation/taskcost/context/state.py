@@ -1,4 +1,4 @@
-"""The task, run and budget that are in force, held in one context variable of our own.
+"""The task, run and budget that are in force.
 
 Baggage is not used, because HTTP instrumentors would send it on to providers.
 """
@@ -8,23 +8,28 @@ from __future__ import annotations
 import hashlib
 import math
 import os
-from collections.abc import Mapping
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
 from uuid import UUID
 
+from opentelemetry.context import Context, get_current
+
+from taskcost.context.binding import CurrentFrame
 from taskcost_semconv import attributes as names
 
 if TYPE_CHECKING:
+    from taskcost.context.runs import Attempts
     from taskcost.control.budget import Account
 
 TaskId = str | int | UUID
 
+_MAX_LABEL_LENGTH = 1024
+
 
 class Place(NamedTuple):
-    """Where a record stands in its trace. `minted` means that the application has no tracing to give it ids."""
+    """Where a record stands in its trace. `minted` means that the ids are ours, as the tracer gave none."""
 
     trace_id: int
     span_id: int
@@ -35,13 +40,14 @@ class Place(NamedTuple):
 class TaskState:
     """One entry into a task. `labels` is replaced, never changed, so that other threads can read it without a lock."""
 
-    __slots__ = ("attempts", "id", "labels", "tool_error")
+    __slots__ = ("__weakref__", "id", "labels", "over", "tool_errors", "when_over")
 
     def __init__(self, task_id: TaskId) -> None:
         self.id = task_id_text(task_id)
         self.labels: dict[str, Any] = {names.TASK_ID: self.id}
-        self.attempts = 1
-        self.tool_error: BaseException | None = None
+        self.tool_errors: tuple[BaseException, ...] = ()  # the latest few
+        self.over = False
+        self.when_over: list[Callable[[], None]] = []
 
     def set_labels(
         self,
@@ -50,20 +56,16 @@ class TaskState:
         value: SupportsFloat | None = None,
         tags: Mapping[str, object] | None = None,
     ) -> None:
-        texts = {names.TASK_TYPE: type, names.TASK_VARIANT: variant}
-        labels = self.labels | {name: str(text) for name, text in texts.items() if text is not None}
-        if value is not None:
-            if not isinstance(value, SupportsFloat) or not math.isfinite(value):
-                raise ValueError(f"a task's value must be a finite number, not {value!r:.40}")
-            labels[names.TASK_VALUE] = float(value)
-        for name, tag in (tags or {}).items():
-            if tag is not None:
-                labels[f"{names.TAG}{name}"] = tag if isinstance(tag, bool) else str(tag)
-        self.labels = labels
+        self.labels = self.labels | checked_labels(type, variant, value, tags)
+
+    def close(self) -> None:
+        self.over, self.tool_errors = True, ()
+        while self.when_over:
+            self.when_over.pop()()
 
 
 class Run:
-    __slots__ = ("attempt", "attributes", "calls", "ended_reason", "id", "worked")
+    __slots__ = ("attempt", "attributes", "calls", "ended_reason", "handed_on", "id", "paused", "worked")
 
     def __init__(self, attempt: int, parent_id: str | None = None, branch: str | None = None, id: str = "") -> None:
         self.id = id or os.urandom(8).hex()
@@ -73,7 +75,12 @@ class Run:
             self.attributes |= {names.RUN_PARENT_ID: parent_id, names.RUN_BRANCH: branch or ""}
         self.calls = 0
         self.worked = False  # whether it has made a call, used a tool or forked
+        self.handed_on = False  # whether another process may have worked on it
+        self.paused = False  # whether the last graph that it ran stopped for a person
         self.ended_reason: names.EndedReason | None = None
+
+    def retry(self, attempt: int) -> Run:
+        return Run(attempt, self.attributes.get(names.RUN_PARENT_ID), self.attributes.get(names.RUN_BRANCH))
 
 
 @dataclass(slots=True)
@@ -85,8 +92,19 @@ class Frame:
     account: Account | None = None
     place: Place | None = None
     marks: Mapping[str, Any] = field(default_factory=dict)
-    # The scope of a task's implicit run, while an `attempt()` may still take it over or follow it.
-    first_run: Any = None
+    attempts: Attempts | None = None
+    claims: int = 0  # how many of the `attempt()` scopes around this frame stand for `run`
+    # While OpenTelemetry's context is the first, records nest in the second. A generator or a thread cannot attach it.
+    nesting: tuple[Context, Context] | None = None
+
+    def copy(self) -> Frame:
+        return Frame(
+            self.task, self.run, self.account, self.place, self.marks, self.attempts, self.claims, self.nesting
+        )
+
+    def trace_context(self) -> Context:
+        context, nesting = get_current(), self.nesting
+        return nesting[1] if nesting and nesting[0] is context else context
 
     def label(self, attributes: dict[str, Any]) -> dict[str, Any]:
         """Tags come last: at a span's attribute limit, it is the later keys that are dropped."""
@@ -99,7 +117,29 @@ class Frame:
 
 
 OUTSIDE = Frame()
-current_frame: ContextVar[Frame] = ContextVar("taskcost", default=OUTSIDE)
+current_frame = CurrentFrame(OUTSIDE)
+
+
+def checked_labels(
+    type: str | None, variant: str | None, value: SupportsFloat | None, tags: Mapping[str, object] | None
+) -> dict[str, Any]:
+    texts = {names.TASK_TYPE: type, names.TASK_VARIANT: variant}
+    labels: dict[str, Any] = {name: label_text(text) for name, text in texts.items() if text is not None}
+    if value is not None:
+        if not isinstance(value, SupportsFloat) or not math.isfinite(value):
+            raise ValueError(f"a task's value must be a finite number, not {value!r:.40}")
+        labels[names.TASK_VALUE] = float(value)
+    if not isinstance(tags, Mapping | None):
+        raise ValueError(f"tags must be a dict such as {{'team': 'ship'}}, not {tags!r:.40}")
+    for name, tag in (tags or {}).items():
+        if tag is not None:
+            labels[names.TAG + label_text(name)] = tag if isinstance(tag, bool) else label_text(tag)
+    return labels
+
+
+def label_text(label: object) -> str:
+    """A string enum's `str()` is its name; its value is what the user means."""
+    return (str.__str__(label) if isinstance(label, str) else str(label))[:_MAX_LABEL_LENGTH]
 
 
 def task_id_text(task_id: TaskId) -> str:

@@ -1,110 +1,183 @@
-"""Records on disk until the processor has them.
-
-A process appends to one `.open` file and keeps it locked. Sealing renames it to `.ready`, and any process may send
-it. An `.open` file that can be locked has lost its owner, so the starts in it that have no end are sent too.
-"""
+"""This process's records until the processor has them: on disk, or in memory while the disk will not have them."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
+import errno
 import os
-import struct
 import threading
 import time
-from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Callable
 
-_MAGIC = b"taskcost spool 1\n"
-_RESOURCE, _START, _END = b"R", b"S", b"E"
-_HEADER = struct.Struct("<c16sI")  # kind, record id, length
+from taskcost import faults
+from taskcost.delivery import format
+from taskcost.delivery.encoding import Encoded, lasting_until
+from taskcost.delivery.folder import File, Folder
 
-
-class Parcel(NamedTuple):
-    path: Path
-    resource: bytes
-    spans: list[bytes]
+_FILE_BYTES = 2 * 2**20
+_MEMORY_BYTES = 64 * 2**20
+_DISK_RETRY_SECONDS = 5.0
 
 
 class Spool:
-    def __init__(self, folder: Path, resource: bytes) -> None:
-        self._folder, self._resource = folder, resource
-        self._lock = threading.RLock()  # a collected stream can end its call while this thread is in here
-        self._started: dict[bytes, bytes] = {}
-        self._file: tuple[int, Path] | None = None
-        self._has_ends = False
+    def __init__(self, folder: Folder, lose: Callable[[int, str], None]) -> None:
+        self._folder, self._lose = folder, lose
+        self._lock = threading.RLock()
+        # A collected stream or a signal handler can end a record while this thread is in here. That one waits its turn.
+        self._busy = False
+        self._queued: deque[tuple[bytes, bytes, Encoded]] = deque()
+        self._started: dict[bytes, Encoded] = {}
+        self._file: File | None = None
+        self._resource: bytes | None = None  # the file's latest
+        self._size = self._seal_at = self._room = self._ends = 0
+        self._disk_retry_at = self._memory_bytes = 0.0
+        self._memory: deque[Encoded] = deque()
+        self.sealed: dict[str, int] = {}  # this process's files that it has not seen sent, with when each was sealed
 
-    def start(self, record_id: bytes, span: bytes) -> None:
+    def add(self, kind: bytes, key: bytes, record: Encoded) -> None:
         with self._lock:
-            frame = _frame(_START, record_id, span)
-            self._append(frame)
-            self._started[record_id] = frame
-
-    def end(self, record_id: bytes, span: bytes) -> None:
-        with self._lock:
-            self._append(_frame(_END, record_id, span))
-            self._started.pop(record_id, None)
-            self._has_ends = True
+            self._queued.append((kind, key, record))
+            if not self._busy:
+                self._drain()
 
     def seal(self) -> None:
+        """Make every record that has ended ready to send."""
         with self._lock:
-            if self._file and self._has_ends:
-                (descriptor, path), self._file, self._has_ends = self._file, None, False
-                if self._started:
-                    self._append(b"")
-                path.rename(path.with_suffix(".ready"))
-                os.close(descriptor)
+            self._drain(seal=True)
 
-    def disown(self) -> None:
-        """In a forked child: the file and its records are still the parent's."""
-        if self._file:
-            os.close(self._file[0])
-        self._lock, self._started, self._file, self._has_ends = threading.RLock(), {}, None, False
+    def abandon_started(self) -> None:
+        """At exit. Should one of them still end, the ledger takes that in its place."""
+        with self._lock:
+            for key, (resource, span) in list(self._started.items()):
+                self.add(format.END, key, (resource, lasting_until(span, time.time_ns())))
 
-    def waiting(self) -> list[Path]:
-        return sorted(path for path in self._folder.glob("*.*") if path.suffix in (".open", ".ready"))
+    def oldest_in_memory(self, most_bytes: int) -> list[Encoded]:
+        with self._lock:
+            records = []
+            for record in list(self._memory):
+                if most_bytes <= 0:
+                    break
+                records.append(record)
+                most_bytes -= len(record[1])
+            return records
 
-    @contextlib.contextmanager
-    def claim(self, path: Path) -> Iterator[Parcel | None]:
-        """None where the file is gone, or another process is writing or sending it."""
-        with contextlib.ExitStack() as held:
+    def forget(self, count: int) -> None:
+        with self._lock:
+            for _ in range(count):
+                self._memory_bytes -= len(self._memory.popleft()[1])
+
+    @property
+    def in_memory(self) -> int:
+        return len(self._memory)
+
+    def memory_to_disk(self) -> None:
+        """Only the thread that sends may call this, as it counts on what is oldest in memory staying so."""
+        with self._lock:
+            while self._memory and time.monotonic() >= self._disk_retry_at:
+                record = self._memory[0]
+                self.forget(1)
+                self.add(format.END, format.NO_KEY, record)
+
+    def _drain(self, seal: bool = False) -> None:
+        self._busy = True
+        try:
+            if seal and self._ends:
+                self._next_file()
+            while self._queued:
+                self._store(*self._queued.popleft())
+        finally:
+            self._busy = False
+
+    def _store(self, kind: bytes, key: bytes, record: Encoded) -> None:
+        written = False
+        if self._file or time.monotonic() >= self._disk_retry_at:
             try:
-                file = held.enter_context(open(path, "rb"))
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (FileNotFoundError, BlockingIOError):
-                yield None
+                self._append(self._file or self._create(), kind, key, record)
+                written = True
+            except OSError as error:
+                self._give_up_disk(error)
+        if kind == format.START:
+            self._started[key] = record
+        else:
+            self._started.pop(key, None)
+            if written:
+                self._ends += 1
             else:
-                yield _parse(path, file.read()) if path.exists() else None
+                self._remember(record)
+        if written and self._size > self._seal_at:
+            self._next_file()
 
-    def _append(self, frame: bytes) -> None:
-        if self._file is None:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft = self._folder / f"{time.time_ns()}-{os.urandom(4).hex()}.new"
-            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            os.write(
-                descriptor, _MAGIC + _frame(_RESOURCE, bytes(16), self._resource) + b"".join(self._started.values())
-            )
-            self._file = descriptor, draft.rename(draft.with_suffix(".open"))
-        os.write(self._file[0], frame)
+    def _append(self, file: File, kind: bytes, key: bytes, record: Encoded) -> None:
+        self._write(file, self._entries(kind, key, record))
 
+    def _entries(self, kind: bytes, key: bytes, record: Encoded) -> bytes:
+        resource, span = record
+        if resource is self._resource:
+            return format.entry(kind, key, span)
+        self._resource = resource
+        return format.entry(format.RESOURCE, format.NO_KEY, resource) + format.entry(kind, key, span)
 
-def _frame(kind: bytes, record_id: bytes, payload: bytes) -> bytes:
-    return _HEADER.pack(kind, record_id, len(payload)) + payload
+    def _write(self, file: File, data: bytes) -> None:
+        if self._size + len(data) > self._room:
+            raise OSError(errno.EDQUOT, "it has reached TASKCOST_SPOOL_MB")
+        if os.write(file.descriptor, data) < len(data):
+            os.ftruncate(file.descriptor, self._size)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        self._size += len(data)
 
+    def _create(self) -> File:
+        file, self._room = self._folder.create()
+        self._size, self._ends, self._resource = 0, 0, None
+        try:
+            starts = [self._entries(format.START, key, record) for key, record in self._started.items()]
+            self._write(file, b"".join([format.FIRST_LINE, *starts]))
+        except OSError:
+            self._folder.remove(file)
+            raise
+        # Room for as much again as was carried over, so that carrying stays a fixed share of the work.
+        self._file, self._seal_at = file, 2 * self._size + _FILE_BYTES
+        return file
 
-def _parse(path: Path, content: bytes) -> Parcel | None:
-    if not content.startswith(_MAGIC):
-        return None
-    resource, spans, offset = b"", {}, len(_MAGIC)
-    while offset + _HEADER.size <= len(content):
-        kind, record_id, length = _HEADER.unpack_from(content, offset)
-        offset += _HEADER.size + length
-        if offset > len(content):
-            break
-        if kind == _RESOURCE:
-            resource = content[offset - length : offset]
-        elif kind == _END or path.suffix == ".open":
-            spans[record_id] = content[offset - length : offset]
-    return Parcel(path, resource, list(spans.values()))
+    def _next_file(self) -> None:
+        """What has started and not ended is on disk throughout."""
+        file, ends, self._file, self._ends = self._file, self._ends, None, 0
+        if self._started:
+            try:
+                self._create()
+            except OSError as error:
+                self._give_up_disk(error)
+        self._retire(file, ends)
+
+    def _retire(self, file: File | None, ends: int) -> None:
+        if file is None:
+            return
+        if ends:
+            try:
+                self.sealed[self._folder.seal(file)] = time.time_ns()
+                return
+            except OSError:  # deleted under us, or the disk has gone read-only
+                rescued = []
+                with contextlib.suppress(OSError):
+                    rescued = self._folder.read(file, None).records
+                for record in rescued:
+                    self._remember(record)
+                self._lose(ends - len(rescued), "a spool file could be neither sealed nor read")
+        self._folder.remove(file)
+
+    def _give_up_disk(self, error: OSError) -> None:
+        self._disk_retry_at = time.monotonic() + _DISK_RETRY_SECONDS
+        file, ends, self._file, self._ends = self._file, self._ends, None, 0
+        self._retire(file, ends)
+        faults.warn_once(
+            "spool",
+            f"cannot write to the spool in {self._folder.path} ({error.strerror}). Records wait in memory, where a "
+            "kill loses them. Set TASKCOST_SPOOL to a folder with room that this user can write to.",
+        )
+
+    def _remember(self, record: Encoded) -> None:
+        if self._memory_bytes + len(record[1]) > _MEMORY_BYTES:
+            self._lose(1, "the spool and the memory that stands in for it are full")
+        else:
+            self._memory.append(record)
+            self._memory_bytes += len(record[1])

@@ -1,0 +1,94 @@
+"""Takes the task into threads, and into each item that a thread pool is given."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from opentelemetry import context as otel_context
+
+from taskcost.context.state import OUTSIDE, Frame, current_frame
+from taskcost.patching import Patch
+
+
+@contextlib.contextmanager
+def in_frame(frame: Frame) -> Iterator[None]:
+    binding = current_frame.set(frame)
+    try:
+        yield
+    finally:
+        current_frame.reset(binding)
+
+
+def in_this_frame(work: Callable[..., Any]) -> Callable[..., Any]:
+    """`work`, to be run by another thread as if it were run here."""
+    frame = current_frame.get()
+    if frame is OUTSIDE:
+        return work
+    return functools.partial(run_in, frame, frame.trace_context(), work)
+
+
+def run_in(frame: Frame, context: otel_context.Context, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+    token = otel_context.attach(context)
+    try:
+        with in_frame(frame):
+            return work(*args, **kwargs)
+    finally:
+        otel_context.detach(token)
+
+
+def _start_thread(start: Any, thread: threading.Thread, args: Any, kwargs: Any) -> Any:
+    """The thread has the task only until that ends: it may be a worker, which goes on to other tasks' work."""
+    frame = current_frame.get()
+    if frame.task is None or thread.ident is not None:
+        return start(*args, **kwargs)
+    lent, context, own_run = frame.copy(), frame.trace_context(), vars(thread).get("run")
+
+    def run() -> None:
+        restore()
+        lent.nesting = otel_context.get_current(), context
+        binding = current_frame.set(lent, lease=lent.task)
+        try:
+            inner_run()
+        finally:
+            current_frame.reset(binding)
+
+    def restore() -> None:
+        vars(thread).pop("run", None)
+        if own_run:
+            vars(thread)["run"] = own_run
+
+    inner_run = thread.run
+    vars(thread)["run"] = run
+    try:
+        with in_frame(OUTSIDE):  # from Python 3.14, a thread can start with a copy of this context
+            return start(*args, **kwargs)
+    except RuntimeError:  # no thread was started
+        restore()
+        raise
+
+
+def _submit(submit: Any, pool: object, args: Any, kwargs: Any) -> Any:
+    if not args or current_frame.get() is OUTSIDE:
+        return submit(*args, **kwargs)
+    work = in_this_frame(args[0])
+    with in_frame(OUTSIDE):  # the pool may start a worker now
+        return submit(work, *args[1:], **kwargs)
+
+
+def _create_task(create: Any, loop: object, args: Any, kwargs: Any) -> Any:
+    """While a generator is inside a scope, the context that a new task would copy can be wrong in either direction."""
+    if not current_frame.generators:
+        return create(*args, **kwargs)
+    with in_frame(current_frame.get()):
+        return create(*args, **kwargs)
+
+
+PATCHES = (
+    Patch("threading", "Thread.start", _start_thread),
+    Patch("concurrent.futures.thread", "ThreadPoolExecutor.submit", _submit),
+    Patch("asyncio.base_events", "BaseEventLoop.create_task", _create_task),
+)
