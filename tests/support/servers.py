@@ -14,7 +14,8 @@ from support.needs import eventually, free_port, program
 
 
 class PostgresServer:
-    def __init__(self):
+    def __init__(self, settings="-c fsync=off"):
+        self._settings = settings
         self._pg_ctl = program("pg_ctl", *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True))
         self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
         self.folder, self.port = tempfile.mkdtemp(prefix="taskcost-postgres-"), free_port()
@@ -25,7 +26,7 @@ class PostgresServer:
         self.start()
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c fsync=off"
+        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} {self._settings}"
         self._control("start", "--wait", "--log", f"{self.folder}/log", "-o", options)
 
     def stop(self, mode="immediate"):

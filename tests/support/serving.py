@@ -16,9 +16,11 @@ from support.otlp import request
 BIN = Path(sys.executable).parent
 
 
-def taskcost(*arguments, env=(), **options):
+def taskcost(*arguments, env=(), timeout=180, **options):
     command = [BIN / "taskcost", *map(str, arguments)]
-    return subprocess.run(command, env=os.environ | dict(env), capture_output=True, text=True, timeout=180, **options)
+    return subprocess.run(
+        command, env=os.environ | dict(env), capture_output=True, text=True, timeout=timeout, **options
+    )
 
 
 class Serving:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ import duckdb
 import pyarrow as pa
 
 from taskcost_processor.errors import StoreUnavailable, UserError
-from taskcost_processor.ledger.engine import Row, Session, sql_type
+from taskcost_processor.ledger.engine import Row, Session, first_line, sql_type
 
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -54,7 +55,7 @@ class DuckSession:
 class Duck:
     def __init__(self, path: str, create: bool) -> None:
         self.name = path
-        self._writing = threading.RLock()
+        self._writing, self._connecting = threading.RLock(), threading.Lock()
         if "://" in path:
             raise UserError("a store is the path of a DuckDB file or a postgresql:// URL. Check --store.")
         file = Path(path).expanduser().absolute()
@@ -62,25 +63,35 @@ class Duck:
             _refuse_other_files(file)
         elif not create:
             raise UserError(f"there is no ledger at {path}. Check --store, or start one with `taskcost serve`.")
+        else:
+            _create_whole(file)
+        self._file = file
         try:
-            self._connection = duckdb.connect(str(file), config=_SETTINGS)
+            self._connection: duckdb.DuckDBPyConnection | None = duckdb.connect(str(file), config=_SETTINGS)
         except duckdb.Error as error:
-            if "lock" in str(error).lower().replace("block", ""):
+            if re.search(r"\block\b", str(error)):
                 raise UserError(
                     f"the ledger {path} is locked by another process. If that is `taskcost serve`, leave out --store "
                     "to ask it, or stop it first."
                 ) from None
-            raise UserError(f"cannot open the ledger {path}: {_first_line(error)}. Check --store.") from None
+            raise UserError(f"cannot open the ledger {path}: {first_line(error)}. Check --store.") from None
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Session]:
+        connection = None
         try:
-            with self._connection.cursor() as cursor:  # closing it rolls back what was not committed
+            with self._connecting:
+                connection = self._connection = self._connection or duckdb.connect(str(self._file), config=_SETTINGS)
+                cursor = connection.cursor()
+            with cursor:  # closing it rolls back what was not committed
                 cursor.begin()
                 yield DuckSession(cursor)
                 cursor.commit()
         except (duckdb.OperationalError, duckdb.FatalException) as error:
-            raise StoreUnavailable(f"the ledger {self.name} failed: {_first_line(error)}") from error
+            # After a checkpoint fails, as on a full disk, DuckDB serves nothing more until it is opened again.
+            if isinstance(error, duckdb.FatalException) and connection is self._connection:
+                self.close()
+            raise StoreUnavailable(f"the ledger {self.name} failed: {first_line(error)}") from error
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Session]:
@@ -96,7 +107,10 @@ class Duck:
         session.run(f"CREATE TABLE {name} ({', '.join(f'{field.name} {sql_type(field.type)}' for field in columns)})")
 
     def close(self) -> None:
-        self._connection.close()
+        with self._connecting:
+            connection, self._connection = self._connection, None
+            if connection:
+                connection.close()
 
 
 def _used(sql: str, parameters: dict[str, Any]) -> dict[str, Any]:
@@ -110,5 +124,10 @@ def _refuse_other_files(file: Path) -> None:
             raise UserError(f"{file} is not a taskcost ledger, and was left as it is. Give --store another path.")
 
 
-def _first_line(error: Exception) -> str:
-    return str(error).splitlines()[0].rstrip(".")
+def _create_whole(file: Path) -> None:
+    """A kill while DuckDB writes a new file's header would leave one that it cannot open."""
+    with contextlib.suppress(OSError, duckdb.Error), tempfile.TemporaryDirectory(dir=file.parent) as folder:
+        draft = Path(folder, "ledger.duckdb")
+        duckdb.connect(str(draft)).close()
+        draft.chmod(0o600)
+        file.hardlink_to(draft)

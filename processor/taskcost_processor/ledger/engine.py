@@ -57,8 +57,16 @@ def sql_type(arrow_type: pa.DataType) -> str:
     }[str(arrow_type)]
 
 
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".")
+
+
+def is_postgres(store: str) -> bool:
+    return store.startswith(("postgresql://", "postgres://"))
+
+
 def open_engine(store: str, create: bool) -> Engine:
-    if store.startswith(("postgresql://", "postgres://")):
+    if is_postgres(store):
         from taskcost_processor.ledger.postgres import Postgres
 
         return Postgres(store)

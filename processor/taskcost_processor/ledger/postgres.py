@@ -16,8 +16,9 @@ from psycopg.adapt import Buffer, Loader
 from psycopg_pool import ConnectionPool
 
 from taskcost_processor.errors import StoreUnavailable, UserError
-from taskcost_processor.ledger.engine import Row, Session, sql_type
+from taskcost_processor.ledger.engine import Row, Session, first_line, sql_type
 
+# A table that is not named here has an index on `task_id`, if it has that column.
 _INDEXES = {
     "observation": (
         "(id)",
@@ -30,10 +31,7 @@ _INDEXES = {
         "(start_ns) WHERE control IS NOT NULL",
     ),
     "outcome": ("(id)", "(task_id)"),
-    "run_total": ("(task_id)",),
     "task_total": ("(task_id)", "(presented_ns)"),
-    "task_model": ("(task_id)",),
-    "task_tag": ("(task_id)",),
 }
 _ARROW_TYPES = {16: pa.bool_(), 20: pa.int64(), 21: pa.int16(), 23: pa.int32(), 25: pa.string(), 701: pa.float64()}
 _CSV = pyarrow.csv.WriteOptions(include_header=False)
@@ -83,6 +81,10 @@ class PostgresSession:
         self.run(f"ANALYZE {name}")
 
     def insert(self, name: str, rows: pa.Table) -> None:
+        for index, field in enumerate(rows.schema):
+            if field.type == pa.binary():
+                spelled = [None if value is None else f"\\x{value.hex()}" for value in rows[index].to_pylist()]
+                rows = rows.set_column(index, field.name, pa.array(spelled, pa.string()))
         sink = pa.BufferOutputStream()
         pyarrow.csv.write_csv(rows, sink, _CSV)
         with self._cursor.copy(f"COPY {name} ({', '.join(rows.column_names)}) FROM STDIN (FORMAT csv)") as copy:
@@ -96,7 +98,7 @@ class Postgres:
         try:
             psycopg.connect(url, connect_timeout=_WAIT_SECONDS).close()
         except psycopg.OperationalError as error:
-            raise UserError(f"cannot connect to {self.name}: {_first_line(error)}. Check --store.") from None
+            raise UserError(f"cannot connect to {self.name}: {first_line(error)}. Check --store.") from None
         except psycopg.Error:  # its message would quote the URL
             raise UserError("the postgresql:// URL is not valid. Check --store.") from None
         self._pool = ConnectionPool(
@@ -118,7 +120,7 @@ class Postgres:
                 session.run(first)
                 yield session
         except (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction) as error:
-            raise StoreUnavailable(f"the ledger {self.name} failed: {_first_line(error)}") from error
+            raise StoreUnavailable(f"the ledger {self.name} failed: {first_line(error)}") from error
 
     def reading(self) -> contextlib.AbstractContextManager[Session]:
         return self._transaction("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
@@ -138,7 +140,10 @@ class Postgres:
 
     def create(self, session: Session, name: str, columns: pa.Schema) -> None:
         session.run(f"CREATE TABLE {name} ({_columns(columns)})")
-        for index in _INDEXES.get(name, ()):
+        shard_key = "trace_id" if name == "observation" else "task_id"
+        if shard_key in columns.names and session.rows("SELECT 1 FROM pg_extension WHERE extname = 'citus'"):
+            session.run("SELECT create_distributed_table($name, $key)", name=name, key=shard_key)
+        for index in _INDEXES.get(name, ("(task_id)",) if "task_id" in columns.names else ()):
             session.run(f"CREATE INDEX ON {name} {index}")
 
     def close(self) -> None:
@@ -160,7 +165,3 @@ def _columns(columns: pa.Schema) -> str:
     return ", ".join(
         f"{field.name} {sql_type(field.type)}{collated * (field.type == pa.string())}" for field in columns
     )
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).splitlines()[0].rstrip(".")

@@ -6,7 +6,7 @@ Observations are first grouped into `slice`s that agree in every label, so that 
 from __future__ import annotations
 
 from taskcost_processor.ledger.schema import SPEND, TOKEN_COSTS, TOKENS
-from taskcost_processor.ledger.sql import at_greatest, sums, uncovered
+from taskcost_processor.ledger.sql import at_greatest, sums, total, uncovered
 from taskcost_semconv.times import LATEST
 
 FAILURES = "('budget_exhausted', 'no_progress', 'tool_failure', 'error', 'abandoned')"
@@ -25,7 +25,7 @@ def slices(observed: str) -> str:
            CASE WHEN source = 'unpriced' THEN sum(calls) ELSE 0 END AS unpriced_calls,
            CASE WHEN source = 'estimated' THEN sum(calls) ELSE 0 END AS estimated_calls,
            CASE WHEN kind = 'tool' THEN count(*) ELSE 0 END AS tools,
-           CASE WHEN kind = 'tool' THEN sum(cost) ELSE 0 END AS tool_cost
+           CASE WHEN kind = 'tool' THEN {total("cost")} ELSE 0 END AS tool_cost
     FROM ({observed}) o
     GROUP BY task_id, run_id, trace_id, kind, model, source, type, variant, value, tags, evaluator, ended_reason,
              dropped = 0"""
@@ -42,7 +42,7 @@ RUNS = f"""
                CAST(sum(expected_calls) FILTER (WHERE counted) AS BIGINT) AS expected_calls,
                bool_or(run_id IS NOT NULL OR counted AND kind IN ('call', 'tool', 'run')) AS worked,
                {sums(SPEND, "counted")},
-               coalesce(sum(cost) FILTER (WHERE counted AND evaluator), 0) AS evaluator_cost
+               {total("cost", "counted AND evaluator")} AS evaluator_cost
         FROM slice GROUP BY task_id, coalesce(run_id, trace_id)
     ), flagged AS (
         -- A trace in which nothing was spent is a run only of a task that has no other.
@@ -73,7 +73,7 @@ TAGS = f"""
 
 def tasks(observed: str) -> str:
     def work_cost(condition: str) -> str:
-        return f"coalesce(sum(cost - evaluator_cost) FILTER (WHERE {condition}), 0)"
+        return total("cost - evaluator_cost", condition)
 
     abandoned = "coalesce(ended_reason = 'abandoned', false)"
     return f"""

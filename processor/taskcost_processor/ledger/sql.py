@@ -4,10 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+# A billion dollars for one task. A sum that overflowed would fail its fold for ever, and hold up all that follows.
+_GREATEST_SUM = 10**18
+
+
+def total(value: str, condition: str = "") -> str:
+    where = f" FILTER (WHERE {condition})" if condition else ""
+    return f"CAST(least(coalesce(sum({value}){where}, 0), {_GREATEST_SUM}) AS BIGINT)"
+
 
 def sums(columns: Iterable[str], condition: str = "") -> str:
-    where = f" FILTER (WHERE {condition})" if condition else ""
-    return ", ".join(f"CAST(coalesce(sum({column}){where}, 0) AS BIGINT) AS {column}" for column in columns)
+    return ", ".join(f"{total(column, condition)} AS {column}" for column in columns)
 
 
 def at_greatest(value: str, order: str) -> str:

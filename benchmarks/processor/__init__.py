@@ -1,0 +1,1 @@
+"""Traffic and plumbing for the benchmarks of the processor."""
