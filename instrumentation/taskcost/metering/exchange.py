@@ -47,6 +47,10 @@ class Api:
         """Returns whether the event holds nothing but usage."""
         raise NotImplementedError
 
+    def holds_only_usage(self, event: Any) -> bool:
+        """The same answer without the reading, for when that has failed."""
+        return False
+
     def read_request(self, request: Request) -> None:
         """Fill in what the body says of the price: the tier, the region, or the whole usage."""
 

@@ -34,7 +34,7 @@ class StreamMeter:
             raise
         except Exception:
             faults.note("reading a stream")
-            return True
+            only_usage = call.request.api.holds_only_usage(event)
         return not (only_usage and self._hide_usage)
 
     def watch(self, events: Iterator[Any]) -> Iterator[Any]:

@@ -16,8 +16,7 @@ _ANYWHERE = ("global", "not_available")
 _FREE_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
 _LEAST_THINKING_BUDGET = 1024
 _STREAMED_TEXTS = ("text", "partial_json", "thinking", "content")
-_SHOWN_BLOCKS = frozenset({"text", "tool_use", "tool_result"})
-_HIDING_KEYS = ("mcp_servers", "container", "thread", "fallbacks", "compaction", "context_management")
+_HIDING_KEYS = ("mcp_servers", "container", "fallbacks", "compaction", "context_management")
 
 
 def _update(usage: Usage, given: Fields) -> Usage:
@@ -104,6 +103,7 @@ class Messages(Api):
         messages = body.get("messages")
         return (
             any(body.get(key) for key in _HIDING_KEYS)
+            or fields(body.get("thread") or None).get("type") == "continue"
             # Anthropic's own tools run on its servers, or bring a definition that the body does not hold.
             or any(fields(tool).get("type") not in (None, "custom") for tool in items(body.get("tools")))
             or isinstance(messages, Iterator)
@@ -112,9 +112,11 @@ class Messages(Api):
 
 
 def _hides_content(content: Any) -> bool:
-    """Pictures, documents and earlier thinking are billed by what the provider makes of them."""
+    """Whether any block is a file that the provider holds, or a link that it will follow."""
     return not isinstance(content, str) and any(
-        block.get("type") not in _SHOWN_BLOCKS or _hides_content(block.get("content"))
+        block.get("file_id")
+        or fields(block.get("source")).get("type") in ("url", "file")
+        or _hides_content(block.get("content"))
         for block in map(fields, items(content))
     )
 

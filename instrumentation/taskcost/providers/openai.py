@@ -16,7 +16,6 @@ from taskcost_semconv.usage import Usage
 
 # These report a stream's usage unasked, and some reject the option that asks for it.
 _ALWAYS_REPORT_USAGE = frozenset({"groq", "mistral_ai", "openrouter", "perplexity"})
-_SHOWN_PARTS = frozenset({"text", "refusal", "input_text", "output_text"})
 _CLIENT_TOOLS = frozenset({"function", "custom", "namespace", "local_shell", "apply_patch"})
 _STREAMED_TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
 _LEAST_OUTPUT_LIMIT = 16  # that the Responses API accepts
@@ -75,7 +74,11 @@ class Chat(_TextApi):
             self._read_bill(chunk, reply)
         if characters and not stopped:  # some hosts put a running total on every chunk
             reply.final = False
-        return bool(chunk.get("usage")) and not choices
+        return self.holds_only_usage(chunk)
+
+    def holds_only_usage(self, event: Any) -> bool:
+        chunk = fields(event)
+        return bool(chunk.get("usage")) and not chunk.get("choices")
 
     def _read_bill(self, body: Fields, reply: Reply) -> Usage | None:
         usage = self._read_totals(body, reply)
@@ -168,7 +171,8 @@ class Responses(_TextApi):
         if any(body.get(key) for key in ("previous_response_id", "conversation", "prompt")) or _has_server_tools(body):
             return True
         return any(
-            item.get("type") in ("item_reference", "reasoning", "compaction", "computer_call_output")
+            item.get("type") == "item_reference"
+            or (item.get("type") == "reasoning" and not item.get("encrypted_content"))
             or item.keys() == {"id"}
             or _hides_content(item.get("content") or item.get("output"))
             for item in map(fields, items(body.get("input")))
@@ -204,8 +208,15 @@ def _has_server_tools(body: Fields) -> bool:
 
 
 def _hides_content(content: Any) -> bool:
-    """Pictures, sound and files are billed by what the provider makes of them, whether sent or linked to."""
-    return not isinstance(content, str) and any(fields(part).get("type") not in _SHOWN_PARTS for part in items(content))
+    """Whether any part is a file that the provider holds, or a link that it will follow."""
+    if content is None or isinstance(content, str):
+        return False
+    for part in map(fields, items(content) or [content]):
+        image = part.get("image_url")
+        link = text(image) or text(fields(image).get("url")) or text(part.get("file_url"))
+        if (link and not link.startswith("data:")) or part.get("file_id") or fields(part.get("file")).get("file_id"):
+            return True
+    return False
 
 
 def _is_search(item: Fields) -> bool:
