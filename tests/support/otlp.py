@@ -8,7 +8,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 SECOND, HOUR = 10**9, 3600 * 10**9
 NOW = time.time_ns() // SECOND * SECOND
-_ids = itertools.count(1)
+_ids = itertools.count(10**6)
 _FIELDS = {bool: "bool_value", int: "int_value", float: "double_value", str: "string_value"}
 _SHORT = {
     "task": "taskcost.task.id",
