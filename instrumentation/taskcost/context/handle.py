@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import SupportsFloat
 
 from taskcost.context.state import Frame, current_frame
-from taskcost.control.budget import Spend
+from taskcost.control.budget import Budget, Spend, extend_account
 from taskcost_semconv import attributes as names
 
 
@@ -17,6 +18,8 @@ class Task:
 
     def __init__(self, frame: Frame) -> None:
         self._frame = frame
+        if frame.account:
+            frame.account.belongs_to(frame)
 
     def __bool__(self) -> bool:
         return self._frame.task is not None
@@ -30,7 +33,29 @@ class Task:
 
     @property
     def spent(self) -> Spend:
-        return self._frame.account.spent if self._frame.account else Spend()
+        """By the whole task. Calls in flight count as steps, but their cost does not show until they end."""
+        return self._frame.account.entry.spent if self._frame.account else Spend()
+
+    def save(self, partial: object) -> None:
+        """Keep the work so far, for `BudgetExceeded.partial`. It is neither copied nor recorded."""
+        if self._frame.account:
+            self._frame.account.entry.partial = partial
+
+    @contextlib.contextmanager
+    def extend(self, budget: Budget, *, reason: str) -> Iterator[None]:
+        """Let the calls in this block use `budget` beyond the task's ceiling, as for a hand-off, and record `reason`.
+
+        Outside the block, a task that has tripped stays tripped.
+        """
+        frame = current_frame.get()
+        frame = (frame if frame.task is self._frame.task else self._frame).copy()
+        if frame.account:
+            frame.account = extend_account(frame.account, budget, reason, frame)
+        token = current_frame.set(frame)
+        try:
+            yield
+        finally:
+            current_frame.reset(token)
 
     def set(
         self,
@@ -48,8 +73,9 @@ class Task:
         """Say why the run ends. It takes effect when the run's scope is left, and does not leave it."""
         if reason not in names.ENDED_REASONS:
             raise ValueError(f"unknown reason {reason!r}: use one of {', '.join(names.ENDED_REASONS)}")
-        if self._frame.run:
-            self._frame.run.ended_reason = reason
+        run = self._frame.run
+        if run and (run.ended_reason, reason) != ("budget_exhausted", "completed"):
+            run.ended_reason = reason
 
 
 def current() -> Task:

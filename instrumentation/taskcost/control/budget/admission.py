@@ -1,0 +1,160 @@
+"""One call's attempts to get a hold in every book that it draws on."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import time
+from typing import TYPE_CHECKING
+
+from taskcost.control.budget import trips
+from taskcost.control.budget.books import Book, process
+from taskcost.control.budget.hold import CallHold, Grant, Hold, ToolHold, caller_holds, count_in
+from taskcost.control.budget.quote import quote
+from taskcost.control.budget.rules import LIFTED, TASK, Guard, Quote, State, Verdict
+from taskcost.control.budget.terms import Unavailable
+from taskcost.metering.estimate import Content, cautious_input_tokens, content_of, most_input_tokens
+
+if TYPE_CHECKING:
+    from taskcost.context.state import Frame
+    from taskcost.control.budget.account import Account
+    from taskcost.metering.exchange import Request
+
+# Input is held at a token for each byte while that takes under this share of what is left, and else counted closely.
+_ROUGH_SHARE = 1 / 16
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
+_numbers = itertools.count()
+
+
+class Refused(Exception):
+    """Its arguments are the last ones of `trips.refusal`, which must run where the caller does."""
+
+
+class Admission:
+    """`attempt` may run on another thread than the caller's; `pause` and `hold` may not."""
+
+    content: Content | None = None
+    _close = False
+    _patient = True
+    _blocked_at: tuple[Book, tuple[Guard, ...], Quote] | None = None
+    _ended, _deadline, _pause = -1, 0.0, _FIRST_PAUSE
+
+    def __init__(self, account: Account, frame: Frame, request: Request | None, nanos: int) -> None:
+        self.account, self.frame, self.request = account, frame, request
+        self.grants: list[Grant] = []
+        self._watched: list[tuple[Book, str, str]] = []
+        if request is None:
+            self.quote = Quote(None, nanos, 0)
+            return
+        self.content = content_of(request)
+        self.quote = quote(request, self.content, most_input_tokens(self.content))
+        nanos, tokens = self.quote.nanos / _ROUGH_SHARE, self.quote.tokens / _ROUGH_SHARE
+        for book, path in account.seats:
+            for key, max_nanos, _, max_tokens, mode in path:
+                if balance := book.state.balances.get(key):  # a glance without the lock is good enough for this
+                    max_nanos = min(max_nanos, balance.max_nanos) - balance.nanos
+                    max_tokens = min(max_tokens, balance.max_tokens) - balance.tokens
+                if (nanos > max_nanos or tokens > max_tokens) and mode != LIFTED:
+                    self._count_closely()
+
+    def attempt(self) -> bool:
+        """True where every book has given a hold. Otherwise nothing is held, and it must wait or raises Refused."""
+        if self._patient and self._blocked_at and self._still_blocked(*self._blocked_at):
+            return False
+        self.id, asked, book = f"{process.id}:{next(_numbers)}", self.quote, None
+        try:
+            for seat, path in self.account.seats:
+                try:
+                    book = seat.here()
+                    verdict = self._ask(book, path, asked)
+                except Unavailable as error:
+                    if any(guard.refuses for guard in path):
+                        raise Refused(seat, TASK, *error.args) from None
+                    self._watched.append((seat, TASK, error.args[0]))
+                    continue
+                if verdict.answer == "no":
+                    raise Refused(book, verdict.key, verdict.dimension, self._cause(verdict.dimension))
+                if verdict.answer == "wait":
+                    self.withdraw()
+                    self._count_closely()
+                    self._blocked_at = book, path, self.quote if asked.limit == self.quote.limit else asked
+                    return False
+                self.grants.append(Grant(book, path, verdict))
+                if verdict.watched:
+                    self._watched.append((book, *verdict.watched))
+                if verdict.dimension and asked.limit is not None:
+                    asked = asked._replace(limit=verdict.output)
+        except BaseException:
+            self.withdraw()
+            raise
+        return True
+
+    def pause(self, may_block: bool, on_thread: bool) -> float:
+        """How long to sleep before the next attempt. A caller that cannot wait makes do with what is free."""
+        assert self._blocked_at
+        book, now = self._blocked_at[0], time.monotonic()
+        if book.state.ended != self._ended:
+            self._ended, self._deadline = book.state.ended, now + self.account.wait
+        if may_block and now < self._deadline and not caller_holds(book, on_thread):
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            return self._pause
+        if self.account.entry.collected_at != self._ended:
+            # A stream that was dropped unclosed sits in a reference cycle, and keeps its hold until that is collected.
+            self.account.entry.collected_at = self._ended
+            gc.collect()
+        else:
+            self._patient = False
+        return 0
+
+    def hold(self, on_thread: bool) -> Hold:
+        for watched in self._watched:
+            trips.would_trip(self.account, self.frame, *watched)
+        tallies = self.account.tallies
+        count_in(tallies, 0, 1, 0)
+        if self.request is None:
+            return ToolHold(tallies, self.grants, self.quote.nanos)
+        return CallHold(self, on_thread) if self.grants else Hold(tallies)
+
+    def withdraw(self) -> None:
+        while self.grants:
+            book, path, verdict = self.grants.pop()
+            book.post(("withdraw", self.id) if self.request else ("charge", path, -verdict.nanos, -1, 0))
+
+    def _ask(self, book: Book, path: tuple[Guard, ...], asked: Quote) -> Verdict:
+        if book.shelf and book.state.is_tripped(path):
+            # A loop that ignores a trip must not fill the store with its attempts.
+            known = book.read(lambda state: state.judge(path, asked, True))
+            if known.answer == "no":
+                return known
+        verdict: Verdict = book.ask(("ask", self.id, path, asked, self._patient))
+        return verdict
+
+    def _still_blocked(self, book: Book, path: tuple[Guard, ...], asked: Quote) -> bool:
+        def blocked(state: State) -> bool:
+            return state.judge(path, asked, True).answer == "wait"
+
+        try:
+            return book.read(blocked, stale=_LONGEST_PAUSE / 2)
+        except Unavailable:
+            return False
+
+    def _count_closely(self) -> None:
+        if self.request and self.content and not self._close:
+            self._close = True
+            earlier = self.account.entry.last_count(self.frame, self.request.model)
+            self.quote = quote(self.request, self.content, cautious_input_tokens(self.content, earlier))
+
+    def _cause(self, dimension: str) -> str:
+        if dimension == "unpriced" and self.request and not self.request.model:
+            return "the cost of this call cannot be known, so a ceiling in dollars cannot hold: limit steps instead"
+        if dimension == "unpriced" and self.request:
+            return (
+                f"the model {self.request.model!r:.100} has no price, so a ceiling in dollars cannot hold: "
+                "give it a price or an alias in the file that TASKCOST_PRICES names"
+            )
+        if dimension == "busy":
+            return (
+                "what is left of the budget is held for calls in flight, and this call could not wait for them: "
+                "close open streams first, use the async client on an event loop, or state a lower output limit"
+            )
+        return "the call was not sent"

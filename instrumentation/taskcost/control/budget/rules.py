@@ -1,0 +1,325 @@
+"""The rules of one task's account, as moves on a state. They read no clock and do no I/O.
+
+The same moves in the same order give the same state and the same answers, so processes share an account by sharing a
+log of moves. A move is `(method name, *arguments)`, and may have been through JSON, so its tuples are read by position.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+NO_CEILING = 2**62
+TASK = ""  # the key of the balance that covers the whole task
+
+# A guard's mode. A ceiling that is watched refuses nothing; one that is lifted is set aside by an extension.
+ENFORCED, WATCHED, LIFTED = range(3)
+
+# Output tokens to hold for a request that states no limit: before any answer has been seen, and at least.
+FIRST_ALLOWANCE, LEAST_ALLOWANCE = 4096, 1024
+_MAX_LESSONS = 64
+
+Move = Sequence[Any]
+
+
+class Guard(NamedTuple):
+    """One scope's ceilings. A call passes a path of guards, from the task's to the innermost."""
+
+    key: str
+    nanos: int
+    steps: int
+    tokens: int
+    mode: int
+
+    @property
+    def refuses(self) -> bool:
+        return self.mode == ENFORCED and min(self.nanos, self.steps, self.tokens) < NO_CEILING
+
+
+class Quote(NamedTuple):
+    """What a call could cost, from its request alone."""
+
+    kind: str | None  # calls of one kind learn from each other; a tool has none, and is paid for at once
+    nanos: int  # the input, at most
+    tokens: int
+    rate: int = 0  # nanos for one more output token in every answer
+    answers: int = 0
+    limit: int | None = 0  # output tokens in one answer
+    least: int = 0  # the limit may not be lowered below this
+    hidden_nanos: int = 0  # a first guess at input that the request does not show
+    hidden_tokens: int = 0
+    priced: bool = True
+
+
+class Verdict(NamedTuple):
+    """`key` and `dimension` name the ceiling that refused the call, or that lowered its `output`."""
+
+    answer: str  # go, wait or no
+    output: int = 0
+    key: str = TASK
+    dimension: str = ""
+    watched: tuple[str, str] | None = None  # the key and dimension of a watched ceiling that would have refused
+    nanos: int = 0
+    tokens: int = 0
+
+
+class Lesson(NamedTuple):
+    """What earlier calls of one kind showed: the most that one cost beyond its quote, and their answers' lengths."""
+
+    calls: int = 0
+    extra_nanos: int = 0
+    extra_tokens: int = 0
+    shortest: int = NO_CEILING
+    longest: int = 0
+
+
+_NO_LESSON = Lesson()
+
+
+@dataclass(slots=True)
+class Balance:
+    max_nanos: int = NO_CEILING
+    max_steps: int = NO_CEILING
+    max_tokens: int = NO_CEILING
+    nanos: int = 0
+    steps: int = 0
+    tokens: int = 0
+    held_nanos: int = 0
+    held_steps: int = 0  # calls in flight, which `steps` counts already
+    held_tokens: int = 0
+    tripped: str = ""
+
+
+@dataclass(slots=True)
+class _Held:
+    path: Sequence[Guard]
+    quote: Quote
+    nanos: int
+    tokens: int
+    output: int
+    lapsed: bool = False  # charged in full, as its worker seemed dead
+
+
+class State:
+    __slots__ = ("balances", "claimed", "dearest", "ended", "holds", "lessons")
+
+    def __init__(self) -> None:
+        self.balances: dict[str, Balance] = {}
+        self.holds: dict[str, _Held] = {}
+        self.lessons: dict[str | None, Lesson] = {}
+        self.dearest = (0, 0)  # the most nanos and tokens of any one call
+        self.claimed: tuple[str, ...] = ()
+        self.ended = 0  # holds, so that a waiting call can tell that the others are moving
+
+    def apply(self, move: Move) -> Any:
+        return _MOVES[move[0]](self, *move[1:])
+
+    def limit(self, path: Sequence[Guard]) -> None:
+        """A ceiling can be lowered, and never raised."""
+        for key, nanos, steps, tokens, mode in path:
+            balance = self.balances.get(key) or self.balances.setdefault(key, Balance())
+            if mode == ENFORCED and (nanos, steps, tokens) != (
+                balance.max_nanos,
+                balance.max_steps,
+                balance.max_tokens,
+            ):
+                balance.max_nanos = min(balance.max_nanos, nanos)
+                balance.max_steps = min(balance.max_steps, steps)
+                balance.max_tokens = min(balance.max_tokens, tokens)
+
+    def ask(self, hold_id: str, path: Sequence[Guard], quote: Quote, patient: bool) -> Verdict:
+        self.limit(path)
+        verdict = self.judge(path, quote, patient)
+        answer, output, key, dimension, _, nanos, tokens = verdict
+        if answer == "go" and quote[0] is None:
+            self.charge(path, nanos, 1, 0)
+        elif answer == "go":
+            self.holds[hold_id] = _Held(path, quote, nanos, tokens, output)
+            for guard in path:
+                balance = self.balances[guard[0]]
+                balance.steps += 1
+                balance.held_steps += 1
+                balance.held_nanos += nanos
+                balance.held_tokens += tokens
+        elif answer == "no" and dimension not in ("busy", "unpriced"):
+            self.trip(key, dimension)
+        return verdict
+
+    def judge(self, path: Sequence[Guard], quote: Quote, patient: bool) -> Verdict:
+        """What `ask` would answer, changing nothing. A caller that is not `patient` makes do with what is free."""
+        kind, nanos, tokens, rate, answers, limit, least, hidden_nanos, hidden_tokens, priced = quote
+        calls, extra_nanos, extra_tokens, shortest, longest = self.lessons.get(kind, _NO_LESSON)
+        nanos, tokens = nanos + extra_nanos, tokens + extra_tokens
+        allowance = max(LEAST_ALLOWANCE, 2 * longest) if calls else FIRST_ALLOWANCE
+        wanted = allowance if limit is None else limit
+        if calls > 1 or extra_nanos or extra_tokens or (calls and limit is None):
+            least = max(least, shortest)  # less than any answer so far would be paid for only to be cut short
+        least = min(least, wanted)
+        if hidden_tokens:
+            hidden_nanos = max(0 if calls else hidden_nanos, self.dearest[0])
+            hidden_tokens = max(0 if calls else hidden_tokens, self.dearest[1])
+
+        # The output that fits beside what is spent, and beside what is held as well.
+        alone = free = wanted
+        key_alone = key_free = TASK
+        short_alone = short_free = ""
+        watched, crowded = None, False
+        for key, guard_nanos, guard_steps, guard_tokens, mode in path:
+            balance = self.balances.get(key) or Balance()
+            if mode == WATCHED and not watched:
+                fits, short = _fit(
+                    guard_nanos - balance.nanos - nanos, guard_tokens - balance.tokens - tokens, rate, answers
+                )
+                if balance.steps >= guard_steps:
+                    watched = key, "steps"
+                elif not priced and guard_nanos < NO_CEILING:
+                    watched = key, "unpriced"
+                elif fits < least:
+                    watched = key, short
+            if mode == LIFTED:
+                continue
+            if balance.tripped or balance.steps >= balance.max_steps:
+                return Verdict("no", 0, key, balance.tripped or "steps")
+            if not priced and balance.max_nanos < NO_CEILING:
+                return Verdict("no", 0, key, "unpriced")
+            spare_nanos = balance.max_nanos - balance.nanos - nanos
+            spare_tokens = balance.max_tokens - balance.tokens - tokens
+            fits, short = _fit(spare_nanos, spare_tokens, rate, answers)
+            if fits < least:
+                return Verdict("no", 0, key, short)
+            if fits < alone:
+                alone, key_alone, short_alone = fits, key, short
+            if balance.held_steps and (nanos or tokens):
+                spare_nanos -= balance.held_nanos if nanos or rate else 0
+                spare_tokens -= balance.held_tokens if tokens else 0
+                fits, short = _fit(spare_nanos, spare_tokens, rate, answers)
+                if hidden_tokens:
+                    crowded |= _fit(spare_nanos - hidden_nanos, spare_tokens - hidden_tokens, rate, answers)[0] < wanted
+            if fits < free:
+                free, key_free, short_free = fits, key, short
+        if free < alone or crowded:
+            if patient:
+                return Verdict("wait")
+            if free < least:
+                return Verdict("no", 0, key_free, "busy")
+            alone, key_alone, short_alone = free, key_free, short_free
+        nanos += hidden_nanos + alone * rate
+        return Verdict("go", alone, key_alone, short_alone, watched, nanos, tokens + hidden_tokens + alone * answers)
+
+    def is_tripped(self, path: Sequence[Guard]) -> bool:
+        balances = (self.balances.get(guard[0]) for guard in path if guard[4] != LIFTED)
+        return any(balance and balance.tripped for balance in balances)
+
+    def grow(self, hold_id: str, produced: int) -> Verdict:
+        """Hold more for a stream that has passed its allowance: twice what it has produced, or all that is free."""
+        held = self.holds.get(hold_id)
+        if held is None or held.lapsed:
+            return Verdict("no", 0, TASK, "store")
+        rate, answers = held.quote[3:5]
+        more = 2 * produced - held.output
+        for key, _, _, _, mode in held.path:
+            if mode != LIFTED:
+                balance = self.balances[key]
+                spare_nanos = balance.max_nanos - balance.nanos - balance.held_nanos if rate else 0
+                fits, short = _fit(
+                    spare_nanos, balance.max_tokens - balance.tokens - balance.held_tokens, rate, answers
+                )
+                if balance.tripped or held.output + fits < produced:
+                    self.trip(key, short)
+                    return Verdict("no", 0, key, balance.tripped)
+                more = min(more, fits)
+        held.output += more
+        held.nanos += more * rate
+        held.tokens += more * answers
+        self._shift_held(held.path, more * rate, 0, more * answers)
+        return Verdict("go", held.output, nanos=held.nanos, tokens=held.tokens)
+
+    def settle(self, hold_id: str, nanos: int, tokens: int, output: int | None) -> None:
+        """End a hold at its real cost. `output` is given where the provider counted it, to be learnt from."""
+        held = self.holds.pop(hold_id, None)
+        if held is None:
+            return
+        self.ended += 1
+        if held.lapsed:
+            self.charge(held.path, nanos - held.nanos, 0, tokens - held.tokens)
+        else:
+            self._shift_held(held.path, -held.nanos, -1, -held.tokens)
+            self.charge(held.path, nanos, 0, tokens)
+        if output is not None:
+            self._learn(held, nanos, tokens, output)
+
+    def withdraw(self, hold_id: str) -> None:
+        """End the hold of a call that was never sent, which is not a step either."""
+        if held := self.holds.get(hold_id):
+            self.settle(hold_id, 0, 0, None)
+            self.charge(held.path, 0, -1, 0)
+
+    def lapse(self, hold_id: str) -> None:
+        """Charge a dead worker's hold in full. Should the worker prove alive, its settlement corrects the charge."""
+        held = self.holds.get(hold_id)
+        if held and not held.lapsed:
+            held.lapsed = True
+            self.ended += 1
+            self._shift_held(held.path, -held.nanos, -1, -held.tokens)
+            self.charge(held.path, held.nanos, 0, held.tokens)
+
+    def charge(self, path: Sequence[Guard], nanos: int, steps: int, tokens: int) -> None:
+        for guard in path:
+            if balance := self.balances.get(guard[0]):
+                balance.nanos += nanos
+                balance.steps += steps
+                balance.tokens += tokens
+
+    def trip(self, key: str, dimension: str) -> None:
+        balance = self.balances.setdefault(key, Balance())
+        balance.tripped = balance.tripped or dimension
+
+    def claim(self, duty: str) -> bool:
+        """True for only the first to claim it."""
+        if duty in self.claimed:
+            return False
+        self.claimed += (duty,)
+        return True
+
+    def recall(self, key: str, nanos: int, steps: int, tokens: int, tripped: str) -> None:
+        """Restore what a process remembers of a balance, after the store has lost it."""
+        balance = self.balances.setdefault(key, Balance())
+        balance.nanos, balance.steps = max(balance.nanos, nanos), max(balance.steps, steps)
+        balance.tokens, balance.tripped = max(balance.tokens, tokens), balance.tripped or tripped
+
+    def _shift_held(self, path: Sequence[Guard], nanos: int, steps: int, tokens: int) -> None:
+        for guard in path:
+            balance = self.balances[guard[0]]
+            balance.held_nanos += nanos
+            balance.held_steps += steps
+            balance.held_tokens += tokens
+
+    def _learn(self, held: _Held, nanos: int, tokens: int, output: int) -> None:
+        kind, quoted_nanos, quoted_tokens, rate, answers, limit = held.quote[:6]
+        if nanos > self.dearest[0] or tokens > self.dearest[1]:
+            self.dearest = max(self.dearest[0], nanos), max(self.dearest[1], tokens)
+        calls, extra_nanos, extra_tokens, shortest, longest = self.lessons.get(kind, _NO_LESSON)
+        if calls or len(self.lessons) < _MAX_LESSONS:
+            length = -(-output // answers) if answers else 0
+            foreseen = length if limit is None else min(length, limit)
+            self.lessons[kind] = Lesson(
+                calls + 1,
+                max(extra_nanos, nanos - quoted_nanos - foreseen * rate),
+                max(extra_tokens, tokens - quoted_tokens - foreseen * answers),
+                min(shortest, length),
+                max(longest, length),
+            )
+
+
+def _fit(nanos: int, tokens: int, rate: int, answers: int) -> tuple[int, str]:
+    """How many output tokens these spare amounts buy (below 0 if either is), and the one that runs out first."""
+    by_nanos = nanos // rate if rate else NO_CEILING if nanos >= 0 else -1
+    by_tokens = tokens // answers if answers else NO_CEILING if tokens >= 0 else -1
+    return (by_nanos, "usd") if by_nanos <= by_tokens else (by_tokens, "tokens")
+
+
+_MOVES: dict[str, Any] = {
+    name: getattr(State, name)
+    for name in ("limit", "ask", "grow", "settle", "withdraw", "lapse", "charge", "trip", "claim", "recall")
+}

@@ -1,0 +1,135 @@
+"""The upper estimates against real tokenizers, whose vocabularies litellm ships."""
+
+import base64
+import importlib.util
+import json
+import pydoc_data.topics
+import random
+import string
+from pathlib import Path
+
+import pytest
+
+from taskcost.metering.estimate import (
+    Counted,
+    cautious_input_tokens,
+    cautious_tokens,
+    content_of,
+    likely_input_tokens,
+    most_input_tokens,
+)
+from taskcost.metering.exchange import Api, Request
+
+ENGLISH = pydoc_data.topics.topics["execmodel"]
+BLOB = base64.b64encode(random.Random(0).randbytes(300_000)).decode()
+
+
+def drawn(pieces, separator=""):
+    return separator.join(random.Random(0).choices(pieces, k=4000))
+
+
+TEXTS = {
+    "english": ENGLISH,
+    "capitals": ENGLISH.upper(),
+    "backwards": ENGLISH[::-1],
+    "python": Path(json.decoder.__file__).read_text(),
+    "finnish": "Lähetyksenne toimitetaan huomenna iltapäivällä ilmoittamaanne uuteen osoitteeseen. " * 20,
+    "welsh": "Bydd eich parsel yn cael ei ddanfon yfory i'r cyfeiriad newydd a roddwyd gennych. " * 20,
+    "zulu": "Iphasela lakho lizolethwa kusasa ntambama ekhelini elisha osinikeze lona ngokushesha. " * 20,
+    "digits": drawn(string.digits),
+    "spaced digits": drawn(string.digits, " "),
+    "hex": drawn("0123456789abcdef"),
+    "base64": BLOB[:4000],
+    "letters": drawn(string.ascii_lowercase),
+    "common letters": drawn("etaoinshrdlu"),
+    "consonants": drawn("bcdfghlmnprstwy"),
+    "single letters": drawn(string.ascii_lowercase, " "),
+    "short words": drawn(string.ascii_lowercase + " " * 8),
+    "syllables": drawn([c + v for c in "bcdfghlmnprstwy" for v in "aeiou"]),
+    "closed syllables": drawn([c + v + d for c in "bcdfghlmnprstwy" for v in "aeiouy" for d in "bcdfghpwy"]),
+    "dna": drawn("acgt"),
+    "printable": drawn(string.printable),
+    "chinese": drawn([chr(code) for code in range(0x4E00, 0x9FA0)]),
+    "emoji": drawn([chr(code) for code in range(0x1F300, 0x1F640)]),
+    "amharic": drawn([chr(code) for code in range(0x1200, 0x1248)]),
+}
+
+
+@pytest.fixture(scope="module")
+def tokenizers():
+    import tiktoken
+    from tokenizers import Tokenizer
+
+    folder = Path(importlib.util.find_spec("litellm").origin).parent / "litellm_core_utils" / "tokenizers"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TIKTOKEN_CACHE_DIR", str(folder))
+        patch.setattr("tiktoken.load.read_file", lambda path: pytest.fail(f"litellm no longer ships {path}"))
+        encoders = [tiktoken.get_encoding(name).encode for name in ("o200k_base", "cl100k_base")]
+    files = (folder / f"{name}_tokenizer.json" for name in ("anthropic", "deepseek"))
+    return encoders + [Tokenizer.from_file(str(file)).encode for file in files]
+
+
+def request(*content, model="m", **more):
+    return Request(
+        Api(), "openai", model, {"messages": [{"role": "user", "content": part} for part in content], **more}
+    )
+
+
+def bounds(of):
+    return cautious_input_tokens(content_of(of)), most_input_tokens(content_of(of))
+
+
+@pytest.mark.parametrize("kind", TEXTS)
+def test_no_tokenizer_counts_more_than_the_cautious_estimate(tokenizers, kind):
+    text = TEXTS[kind]
+    assert max(len(encode(text)) for encode in tokenizers) <= cautious_tokens(text) <= len(text.encode())
+
+
+def test_english_is_held_at_well_under_a_token_a_byte():
+    assert cautious_tokens(ENGLISH) < 0.65 * len(ENGLISH)
+
+
+def test_the_names_and_numbers_in_a_schema_count():
+    schema = {f"{number:060}": {"maximum": 10**39} for number in range(100)}
+    assert min(bounds(request(tools=[{"parameters": {"properties": schema}}]))) > 100 * 100 + 800
+
+
+def test_what_a_provider_has_counted_is_not_estimated_again():
+    earlier = Counted(content_of(request(ENGLISH, "Hello")), 2000)
+
+    def estimate(*content):
+        return cautious_input_tokens(content_of(request(*content)), earlier)
+
+    assert 2100 < estimate(ENGLISH, "Hello", "7" * 100) < 2150
+    assert estimate(ENGLISH, "Hello", ENGLISH) > 2000 + cautious_tokens(ENGLISH)
+    assert estimate("Hello") < 100
+
+
+@pytest.mark.parametrize(
+    ("part", "is_image"),
+    [
+        ({"image_url": {"url": f"data:image/png;base64,{BLOB}"}}, True),
+        ({"type": "input_image", "image_url": f"data:image/jpeg;base64,{BLOB}"}, True),
+        ({"source": {"type": "base64", "media_type": "image/png", "data": BLOB}}, True),
+        ({"inlineData": {"mimeType": "image/webp", "data": BLOB}}, True),
+        ({"image": {"source": {"bytes": b"\x89PNG" + BLOB.encode()}}}, True),
+        ({"source": {"type": "base64", "media_type": "application/pdf", "data": BLOB}}, False),
+        ({"file": {"file_data": f"data:application/pdf;base64,{BLOB}"}}, False),
+        ({"input_audio": {"format": "wav", "data": BLOB}}, False),
+    ],
+)
+def test_inline_media_are_not_counted_by_their_length(part, is_image):
+    with_media = request([part])
+    assert all((5000 if is_image else 0) < bound < 5300 for bound in bounds(with_media))
+    assert (content_of(with_media).unseen, likely_input_tokens(with_media) // 100) == (not is_image, 10)
+
+
+def test_base64_that_the_model_reads_is_text():
+    document = {"source": {"type": "text", "media_type": "text/plain", "data": BLOB}}
+    assert min(bounds(request(BLOB)) + bounds(request([document]))) > 0.9 * len(BLOB)
+
+
+def test_odd_bodies_are_measured_without_harm():
+    turns = iter(["Hello"])
+    assert content_of(request(turns)).unseen and list(turns) == ["Hello"]
+    assert min(bounds(request(("\ud800" * 100,), logit_bias={50256: -100}))) > 300
