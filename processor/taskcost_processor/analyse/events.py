@@ -81,7 +81,8 @@ class Events:
                     GROUP BY {", ".join(["task_id", *keys])}
                 )
                 SELECT {grouping} AS apart, {", ".join(f"sum({column}) AS {column}" for column in amounts)}, {OUTCOMES}
-                FROM by_task JOIN task_total USING (task_id) WHERE {IN_PERIOD} GROUP BY {grouping} ORDER BY {grouping}"""
+                FROM by_task JOIN task_total USING (task_id) WHERE {IN_PERIOD}
+                GROUP BY {grouping} ORDER BY {grouping}"""
         ):
             key = tuple(row.pop(column) for column in keys)
             tallies[key][row.pop("apart")].update(row)

@@ -7,13 +7,26 @@ from typing import Any
 
 from rich.table import Table
 
-from taskcost_processor.publish.formats import counted, not_exact, number, percent, seconds, usd, visible
-from taskcost_processor.publish.terminal.console import console, table
+from taskcost_processor.publish.formats import (
+    counted,
+    not_exact,
+    number,
+    percent,
+    period,
+    ranged,
+    seconds,
+    usd,
+    visible,
+)
+from taskcost_processor.publish.terminal.console import console
+from taskcost_processor.publish.terminal.fitting import fitted
+from taskcost_processor.publish.terminal.levers import print_levers
 
 Figures = dict[str, Any]
 Line = tuple[str, Callable[[Figures], str]]
 
 _MOST_COLUMNS = 4
+_LABEL_WIDTH, _COLUMN_WIDTH, _WIDE = 24, 14, 110
 
 
 def _plain(label: str, key: str, spell: Callable[[Any], str]) -> Line:
@@ -21,21 +34,11 @@ def _plain(label: str, key: str, spell: Callable[[Any], str]) -> Line:
 
 
 def _ranged(label: str, key: str, spell: Callable[[Any], str]) -> Line:
-    def spelled(row: Figures) -> str:
-        span = row[f"{key}_range"]
-        if not span or span["low"] is None:
-            return spell(row[key])
-        return (
-            f"{spell(span['low'])} or more"
-            if span["high"] is None
-            else f"{spell(span['low'])} to {spell(span['high'])}"
-        )
-
-    return label, spelled
+    return label, lambda row: ranged(row, key, spell)
 
 
-def _spread(label: str, name: str, spell: Callable[[Any], str]) -> Line:
-    return f"{label}, p50 / p95", lambda row: f"{spell(row[f'{name}_p50'])} / {spell(row[f'{name}_p95'])}"
+def _spread(label: str, name: str, spell: Callable[[Any], str]) -> list[Line]:
+    return [_plain(f"{label}, p50", f"{name}_p50", spell), _plain("  p95", f"{name}_p95", spell)]
 
 
 def _parts(key: str, **labels: str) -> list[Line]:
@@ -65,7 +68,7 @@ _SECTIONS: list[list[Line]] = [
         _LOADED,
         _plain("Time per successful task", "seconds_per_success", seconds),
     ],
-    [_spread("Cost of a task", "usd", usd), _spread("Calls in a task", "calls", number)],
+    [*_spread("Cost of a task", "usd", usd), *_spread("Calls in a task", "calls", number)],
     [
         _plain("Spend, by token kind", "usd", usd),
         *_parts(
@@ -104,41 +107,43 @@ _BRIEF = [
 
 def print_report(report: dict[str, Any]) -> None:
     out = console()
-    period = f"from {report['since'][:16]}Z to {(report['until'] or report['as_of'])[:16]}Z"
-    view = report["settled"] if report["headline"] == "settled" else report
+    settled = report["headline"] == "settled"
+    view = report["settled"] if settled else report
     if report["total"]["tasks"]:
-        basis = "Settled tasks" if view is not report else "Tasks"
         provisional = " (provisional)" if view["total"]["provisional"] else ""
-        out.print(f"{basis} presented {period}{provisional}\n", style="bold")
-        groups = {" / ".join(map(visible, group["key"].values())): group for group in view["groups"]}
-        if len(groups) > _MOST_COLUMNS:
-            out.print(_one_line_each(" / ".join(map(visible, report["by"])), groups), "")
-            groups = {}
-        out.print(side_by_side([*groups.items(), ("Total", view["total"])]), "")
+        out.print(f"{'Settled tasks' if settled else 'Tasks'} presented {period(report)}{provisional}\n", style="bold")
+        groups = [(" / ".join(map(visible, group["key"].values())), group) for group in view["groups"]]
+        if groups and not _fit_side_by_side(len(groups), out.width):
+            out.print(_one_line_each(" / ".join(map(visible, report["by"])), groups, out.width))
+            out.line()
+            groups = []
+        out.print(side_by_side([*groups, ("Total", view["total"])], out.width))
+        out.line()
     else:
-        out.print(
-            f"No task was presented {period}. Wrap work in taskcost.task(...), or look further back with --since."
-        )
+        remedy = "Wrap work in taskcost.task(...), or look further back with --since."
+        out.print(f"No task was presented {period(report)}. {remedy}")
     for note in _notes(report):
         out.print(note)
+    print_levers(out, report["levers"], settled)
 
 
-def side_by_side(columns: list[tuple[str, Figures]]) -> Table:
-    made = table("", *(name for name, _ in columns))
+def _fit_side_by_side(groups: int, width: int) -> bool:
+    return groups <= _MOST_COLUMNS and _LABEL_WIDTH + (groups + 1) * _COLUMN_WIDTH <= width
+
+
+def side_by_side(columns: list[tuple[str, Figures]], width: int = 80) -> Table:
+    rows: list[list[str]] = []
     for section in _SECTIONS:
-        for line in section:
-            label, spell = line
-            made.add_row(label, *(spell(row) for _, row in columns), style="bold" if line is _PER_SUCCESS else None)
-        if section is not _SECTIONS[-1]:
-            made.add_row()
+        rows += [[], *([label, *(spell(row) for _, row in columns)] for label, spell in section)]
+    made = fitted(["", *(name for name, _ in columns)], rows[1:], width, _LABEL_WIDTH)
+    made.rows[[row[:1] for row in rows[1:]].index([_PER_SUCCESS[0]])].style = "bold"
     return made
 
 
-def _one_line_each(heading: str, groups: dict[str, Figures]) -> Table:
-    made = table(heading, *(label for label, _ in _BRIEF))
-    for name, row in groups.items():
-        made.add_row(name, *(spell(row) for _, spell in _BRIEF))
-    return made
+def _one_line_each(heading: str, groups: list[tuple[str, Figures]], width: int) -> Table:
+    lines = [line for line in _BRIEF if width >= _WIDE or line[0] not in ("Per call", "Per run", "Per task")]
+    rows = [[name, *(spell(row) for _, spell in lines)] for name, row in groups]
+    return fitted([heading, *(label for label, _ in lines)], rows, width)
 
 
 def _notes(report: dict[str, Any]) -> Iterator[str]:
