@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -14,36 +15,55 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import taskcost
-from taskcost_demo.world import ESCALATION_USD
 
-_STEP_CAPS = (20, 8)
+_ESCALATION_USD = 6.40
+_PAGE = "taskcost-demo.html"
 _TASKCOST = (sys.executable, "-m", "taskcost_processor")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("taskcost demo", description="Run a simulated agent under two step caps.")
-    parser.add_argument("--tickets", type=int, default=200, help="for each cap (default: %(default)s)")
+    parser.add_argument("--tickets", type=int, default=300, help="for each cap (default: %(default)s)")
     parser.add_argument("--keep", type=Path, metavar="FILE", help="keep the demo's ledger in this new file")
     options = parser.parse_args()
+    if options.tickets < 1:
+        parser.error("--tickets must be 1 or more")
     if options.keep and options.keep.exists():
         parser.error(f"{options.keep} exists, and the demo writes only to a ledger of its own")
     _leave_the_users_settings_out()
-    from taskcost_demo.week import run_week
-
     with (
-        tempfile.TemporaryDirectory(prefix="taskcost-demo-") as folder,
-        _processor(options.keep or Path(folder, "demo.duckdb")) as endpoint,
+        tempfile.TemporaryDirectory(prefix="taskcost-demo-", ignore_cleanup_errors=True) as folder,
+        _processor(options.keep.absolute() if options.keep else Path(folder, "demo.duckdb")) as endpoint,
     ):
-        os.environ.update(TASKCOST_ENDPOINT=endpoint, TASKCOST_SPOOL=folder)
-        taskcost.instrument()
-        print("SIMULATED: real SDKs, list prices and a real processor; made-up tickets, answers and token counts.")
-        for cap in _STEP_CAPS:
-            print(f"Running {options.tickets} shipping tickets with a cap of {cap} steps...", flush=True)
-            asyncio.run(run_week(cap, options.tickets))
+        os.environ.update(TASKCOST_ENDPOINT=endpoint, TASKCOST_SPOOL=str(Path(folder, "spool")))
+        _tell_the_story(options.tickets)
+
+
+def _tell_the_story(tickets: int) -> None:
+    from taskcost_demo.week import DAYS, run_days
+
+    def run(step_cap: int, days_ago: int) -> None:
+        asyncio.run(run_days(step_cap, tickets, days_ago))
         if not taskcost.flush(60):
             sys.exit("taskcost: the demo's processor did not store everything.")
-        print(flush=True)
-        subprocess.run([*_TASKCOST, "report", "--by", "variant"], check=True)
+
+    taskcost.instrument()
+    print("SIMULATED: real SDKs, list prices and a real processor; made-up tickets, answers, token counts and times.")
+    print(f"\n1. An agent handles {tickets:,} shipping tickets, with a budget of 20 steps for each.", flush=True)
+    run(20, days_ago=2 * DAYS)
+    print("\n2. Someone proposes 8 steps, to save money. History says what that would do.")
+    _taskcost("whatif", "--steps", "8")
+    print("\n3. The cap ships anyway, and the same tickets run again under it.", flush=True)
+    run(8, days_ago=DAYS)
+    _taskcost("compare", "cap-20", "cap-8", "--pair", "ticket")
+    print("\n4. All of it on one page, to open in a browser.")
+    _taskcost("report", "--html", _PAGE, "--pair", "ticket", "--title", "Shipping agent (simulated)")
+
+
+def _taskcost(*arguments: str) -> None:
+    print(f"\n$ taskcost {shlex.join(arguments)}", flush=True)
+    if status := subprocess.call([*_TASKCOST, *arguments]):
+        sys.exit(status)
 
 
 def _leave_the_users_settings_out() -> None:
@@ -54,8 +74,9 @@ def _leave_the_users_settings_out() -> None:
 
 @contextlib.contextmanager
 def _processor(store: Path) -> Iterator[str]:
-    command = [*_TASKCOST, "serve", f"--store={store}", "--http=127.0.0.1:0", f"--escalation-usd={ESCALATION_USD}"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    command = [*_TASKCOST, "serve", f"--store={store}", "--http=127.0.0.1:0", f"--escalation-usd={_ESCALATION_USD}"]
+    environment = os.environ | {"TASKCOST_GRPC": "127.0.0.1:0"}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stderr
             first_line = process.stderr.readline()

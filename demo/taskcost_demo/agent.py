@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,39 +34,40 @@ class CustomerLeft(Exception):
 
 
 class Agent:
-    def __init__(self, claude: anthropic.AsyncAnthropic, judge: openai.AsyncOpenAI, step_cap: int) -> None:
-        self._claude, self._judge, self._step_cap = claude, judge, step_cap
-        self.variant = f"cap-{step_cap}"
+    def __init__(
+        self,
+        claude: anthropic.AsyncAnthropic,
+        judge: openai.AsyncOpenAI,
+        track: Callable[[Ticket], Awaitable[str]],
+        step_cap: int,
+    ) -> None:
+        self._claude, self._judge, self._track = claude, judge, track
+        self._budget, self._variant = taskcost.Budget(steps=step_cap), f"cap-{step_cap}"
 
     def task_id(self, ticket: Ticket) -> str:
-        return f"{self.variant}/T-{ticket.number}"
+        return f"{self._variant}/T-{ticket.number}"
 
     async def handle(self, ticket: Ticket) -> str | None:
         """Returns the answer for the customer, or None where a person must take over."""
-        async with taskcost.task(
-            self.task_id(ticket),
-            type=ticket.type,
-            variant=self.variant,
-            value=ticket.order_value,
-            tags={"ticket": ticket.number},
-        ):
-            for _ in range(ATTEMPTS):
-                async with taskcost.attempt() as run:
-                    try:
+        with contextlib.suppress(taskcost.BudgetExceeded):
+            async with taskcost.task(
+                self.task_id(ticket),
+                type=ticket.type,
+                variant=self._variant,
+                value=ticket.order_value,
+                tags={"ticket": ticket.number},
+                budget=self._budget,
+            ):
+                for _ in range(ATTEMPTS):
+                    async with taskcost.attempt():
                         answer = await self._work_on(ticket)
-                    except CustomerLeft:
-                        run.end("abandoned")
-                        raise
-                    if answer is None:
-                        run.end("budget_exhausted")
-                        continue
-                if await self._passes_review(ticket, answer):
-                    return answer
-            return None
+                        if await self._passes_review(ticket, answer):
+                            return answer
+        return None
 
-    async def _work_on(self, ticket: Ticket) -> str | None:
+    async def _work_on(self, ticket: Ticket) -> str:
         messages: list[Any] = [{"role": "user", "content": ticket.text}]
-        for _ in range(self._step_cap):
+        while True:  # until the model answers, or the budget trips
             reply = await self._claude.messages.create(
                 model=MODEL,
                 max_tokens=1024,
@@ -75,18 +78,19 @@ class Agent:
             )
             block = reply.content[-1]
             if block.type != "tool_use":
-                return block.text if block.type == "text" else None
+                return block.text if block.type == "text" else ""
             if block.input.get("chat_closed"):
+                taskcost.current().end("abandoned")
                 raise CustomerLeft
             result = {"type": "tool_result", "tool_use_id": block.id, "content": await self._use(block.name, ticket)}
             messages += [{"role": "assistant", "content": [block.to_dict()]}, {"role": "user", "content": [result]}]
-        return None
 
     async def _use(self, tool: str, ticket: Ticket) -> str:
         async with taskcost.tool(tool, usd=TOOL_PRICES[tool]):
-            if tool == "find_shipment":
-                return max(await asyncio.gather(*(self._look_up(way, ticket) for way in LOOKUPS)), key=len)
-            return "In transit; last scanned at the regional depot."
+            if tool == "carrier_api":
+                return await self._track(ticket)
+            found = await asyncio.gather(*(self._look_up(way, ticket) for way in LOOKUPS), return_exceptions=True)
+            return next((shipment for shipment in found if isinstance(shipment, str)), "No shipment was found.")
 
     async def _look_up(self, way: str, ticket: Ticket) -> str:
         async with taskcost.branch(way):

@@ -12,23 +12,27 @@ from typing import Any
 
 from aiohttp import web
 
+from taskcost_demo.clock import Clocks
 from taskcost_demo.world import Facts, facts
 
-_POLICY_TOKENS, _TICKET_TOKENS, _TURN_TOKENS = 4200, 900, 2600
+_POLICY_TOKENS, _TICKET_TOKENS, _TURN_TOKENS = 4200, 900, 9000
+_OUTPUT_TOKENS_A_SECOND, _SHORT_REPLY_SECONDS = 90, 0.9
 
 
 class _Simulation:
-    def __init__(self) -> None:
+    def __init__(self, clocks: Clocks) -> None:
+        self._clocks = clocks
         self._ids = itertools.count(1)
         self._reviews: Counter[int] = Counter()
 
     async def messages(self, request: web.Request) -> web.Response:
         body = await request.json()
         message = {"id": f"msg_{next(self._ids)}", "type": "message", "role": "assistant", "model": body["model"]}
-        if body.get("stream"):
-            return _streamed(message, "It is the second parcel.")
         known, step = _facts_of(body), len(body["messages"]) // 2 + 1
-        if step >= known.steps_needed and step != known.leaves_at_step:
+        if body.get("stream"):
+            self._clocks.spend(known.ticket.number, _SHORT_REPLY_SECONDS)
+            return _streamed(message, "It is the second parcel.")
+        if step >= known.calls_needed and step != known.leaves_at_step:
             block: dict[str, Any] = {"type": "text", "text": "A new parcel is on its way."}
         else:
             name = "find_shipment" if known.ambiguous and step == 1 else "carrier_api"
@@ -40,12 +44,14 @@ class _Simulation:
             "cache_read_input_tokens": _POLICY_TOKENS + (step > 1) * (_TICKET_TOKENS + (step - 2) * _TURN_TOKENS),
             "output_tokens": 380 + (known.ticket.number * step) % 400,
         }
+        self._clocks.spend(known.ticket.number, usage["output_tokens"] / _OUTPUT_TOKENS_A_SECOND)
         stop_reason = "end_turn" if block["type"] == "text" else "tool_use"
         return web.json_response(message | {"content": [block], "stop_reason": stop_reason, "usage": usage})
 
     async def chat(self, request: web.Request) -> web.Response:
         body = await request.json()
         known = _facts_of(body)
+        self._clocks.spend(known.ticket.number, _SHORT_REPLY_SECONDS)
         self._reviews[known.ticket.number] += 1
         poor = known.first_answer_is_poor and self._reviews[known.ticket.number] == 1
         choice = {
@@ -85,9 +91,9 @@ def _streamed(message: dict[str, Any], text: str) -> web.Response:
 
 
 @contextlib.asynccontextmanager
-async def simulated_provider() -> AsyncIterator[str]:
+async def simulated_provider(clocks: Clocks) -> AsyncIterator[str]:
     """Yields its base URL."""
-    simulation, app = _Simulation(), web.Application()
+    simulation, app = _Simulation(clocks), web.Application()
     app.router.add_post("/v1/messages", simulation.messages)
     app.router.add_post("/v1/chat/completions", simulation.chat)
     runner = web.AppRunner(app, access_log=None)

@@ -9,7 +9,7 @@ _numbers = itertools.count()
 
 
 def tasks(variant, count, usd=1.0, accepted=None, failed="rejected", start=SETTLED, attributes=(), **labels):
-    """One call each, with costs spread by a tenth either way. Failures are spread evenly; `failed=None` has no verdict."""
+    """One call each, at `usd` give or take a tenth. Failures are spread evenly; `failed=None` gives no verdict."""
     accepted = count if accepted is None else accepted
     return [
         span(

@@ -52,7 +52,7 @@ def compare(session: Session, terms: Terms, parameters: Parameters) -> dict[str,
     ]
     for side, age in zip(sides, ages, strict=True):
         if not age["tasks"]:
-            raise NotFound(_nothing_in(session, side, of_periods))
+            raise NotFound(_nothing_in(session, side, of_periods, narrowed != "true"))
     settled = settled_only(*ages)
     kept = f"{narrowed} AND {SETTLED}" if settled else narrowed
     rows = [total(session, side.terms, f"{side.condition} AND {kept}", **values) for side in sides]
@@ -135,9 +135,11 @@ def _margin(text: str) -> float:
     return points
 
 
-def _nothing_in(session: Session, side: _Side, is_period: bool) -> str:
+def _nothing_in(session: Session, side: _Side, is_period: bool, is_narrowed: bool) -> str:
+    if is_narrowed:
+        return f"{side.name!r:.80} has no task of that variant or type in the period. Check --variant and --type."
     if is_period:
-        return f"no such task was presented in the period {side.name!r:.80}. Check its dates."
+        return f"no task was presented in the period {side.name!r:.80}. Check its dates."
     known = session.rows(
         f"""SELECT variant FROM task_total WHERE {IN_PERIOD} AND variant IS NOT NULL AND NOT mixed
             GROUP BY variant ORDER BY count(*) DESC, variant LIMIT 8""",
@@ -145,7 +147,7 @@ def _nothing_in(session: Session, side: _Side, is_period: bool) -> str:
     )
     names = ", ".join(f"{row['variant']!r:.40}" for row in known) or "none"
     return (
-        f"no such task of the variant {side.name!r:.80} was presented in the period, whose variants are: {names}. "
+        f"no task of the variant {side.name!r:.80} was presented in the period, whose variants are: {names}. "
         "Check the name, or look further back with --since."
     )
 

@@ -9,7 +9,7 @@ from taskcost_processor.analyse.compare import ROLES, compare
 from taskcost_processor.analyse.measure import BRIEF_SUMS, brief
 from taskcost_processor.analyse.report import report
 from taskcost_processor.analyse.selection import Selection
-from taskcost_processor.analyse.task import task
+from taskcost_processor.analyse.task import tasks
 from taskcost_processor.analyse.terms import Parameters, Terms
 from taskcost_processor.analyse.trend import distribution, trend
 from taskcost_processor.ledger.engine import Session
@@ -33,8 +33,7 @@ def overview(session: Session, terms: Terms, parameters: Parameters) -> dict[str
         "by_type": _largest(session, terms, chosen, "type"),
         "by_value": tail.by_value(session, terms, chosen),
         "comparison": _comparison(session, terms, parameters, variants["groups"]),
-        "dearest_runs": tail.dearest_runs(session, chosen),
-        "dearest_tasks": [task(session, terms, {"id": found["task_id"]}) for found in dearest],
+        "dearest_tasks": tasks(session, terms, [found["task_id"] for found in dearest]),
     }
 
 
@@ -69,10 +68,11 @@ def _comparison(
     session: Session, terms: Terms, parameters: Parameters, variants: list[dict[str, Any]]
 ) -> dict[str, Any] | None:
     """Unless the sides are named: the two variants with the most tasks, the older as the baseline."""
-    if any(parameters.get(role) for role in ROLES):
-        return compare(session, terms, parameters)
-    named = [variant for variant in variants if variant["name"] not in (None, "", MIXED)]
-    if len(named) < len(ROLES):
-        return None
-    older_first = sorted(named[: len(ROLES)], key=lambda variant: variant["first_ns"])
-    return compare(session, terms, {**parameters, **{r: v["name"] for r, v in zip(ROLES, older_first, strict=True)}})
+    asked = {name: parameters[name] for name in (*ROLES, "pair", "margin") if parameters.get(name)}
+    if not asked.keys() & ROLES:
+        named = [variant for variant in variants if variant["name"] not in (None, "", MIXED)]
+        if len(named) < len(ROLES):
+            return None
+        older_first = sorted(named[: len(ROLES)], key=lambda variant: variant["first_ns"])
+        asked |= {role: variant["name"] for role, variant in zip(ROLES, older_first, strict=True)}
+    return compare(session, terms, asked)

@@ -29,7 +29,7 @@ def tail(session: Session, terms: Terms, parameters: Parameters) -> dict[str, An
         **chosen.described,
         "total": total(session, terms, chosen.where, **labels),
         "by_value": by_value(session, terms, chosen),
-        "dearest_runs": dearest_runs(session, chosen),
+        "dearest_runs": _dearest_runs(session, chosen),
         "dearest_tasks": dearest_tasks(session, chosen, int(limit)),
     }
 
@@ -58,7 +58,7 @@ def by_value(session: Session, terms: Terms, chosen: Selection) -> list[dict[str
     ]
 
 
-def dearest_runs(session: Session, chosen: Selection) -> list[dict[str, Any]]:
+def _dearest_runs(session: Session, chosen: Selection) -> list[dict[str, Any]]:
     """What lies above a percentile, plus the percentile itself for each run in the top, is right through ties."""
     quantiles = ", ".join(str(1 - percent / 100) for percent in _TOP_PERCENTS)
     tops = ", ".join(
@@ -69,8 +69,8 @@ def dearest_runs(session: Session, chosen: Selection) -> list[dict[str, Any]]:
         f"""WITH runs AS MATERIALIZED (
                 SELECT cost FROM run_total
                 WHERE start_ns >= $since AND task_id IN (SELECT task_id FROM task_total WHERE {chosen.where})
-            ), percentiles AS (SELECT percentile_disc(ARRAY[{quantiles}]) WITHIN GROUP (ORDER BY cost) AS cuts FROM runs)
-            SELECT count(*) AS runs, sum(cost) AS cost, {tops} FROM runs, percentiles""",
+            ), cut AS (SELECT percentile_disc(ARRAY[{quantiles}]) WITHIN GROUP (ORDER BY cost) AS cuts FROM runs)
+            SELECT count(*) AS runs, sum(cost) AS cost, {tops} FROM runs, cut""",
         **chosen.sql,
     )
     return [

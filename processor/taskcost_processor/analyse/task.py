@@ -21,19 +21,38 @@ _STEP_COLUMNS = "coalesce(run_id, trace_id) AS run_id, kind, model, tool, evalua
 
 
 def task(session: Session, terms: Terms, parameters: Parameters) -> dict[str, Any]:
-    task_id = storable(parameters["id"])
-    found = session.rows(f"SELECT *, {STATUS} AS status FROM task_total WHERE task_id = $id", id=task_id, **terms.sql)
-    history = session.rows("SELECT * FROM outcome WHERE task_id = $id ORDER BY at_ns, verdict, id", id=task_id)
-    outcomes = [_outcome(row) for row in history]
-    if not found and not outcomes:
+    return tasks(session, terms, [storable(parameters["id"])])[0]
+
+
+def tasks(session: Session, terms: Terms, ids: list[str]) -> list[dict[str, Any]]:
+    """Finding a task by its id is a scan, which several can share."""
+    if not ids:
+        return []
+    named = {f"id_{index}": task_id for index, task_id in enumerate(ids)}
+    among = f"WHERE task_id IN ({', '.join(f'${name}' for name in named)})"
+    totals = session.rows(f"SELECT *, {STATUS} AS status FROM task_total {among}", **named, **terms.sql)
+    found, outcomes = {row["task_id"]: row for row in totals}, defaultdict(list)
+    for row in session.rows(f"SELECT * FROM outcome {among} ORDER BY at_ns, verdict, id", **named):
+        outcomes[row["task_id"]].append(_outcome(row))
+    return [
+        _tree(session, terms, found[task_id], outcomes[task_id])
+        if task_id in found
+        else _verdicts_alone(session, task_id, outcomes[task_id])
+        for task_id in ids
+    ]
+
+
+def _verdicts_alone(session: Session, task_id: str, outcomes: list[Row]) -> dict[str, Any]:
+    if not outcomes:
         raise NotFound(
             f"there is no task {task_id!r:.80} in the ledger. Check the id, and that its sender has flushed."
         )
-    if not found:
-        status = session.rows(holding_verdicts("task_id = $id"), id=task_id)[0]["verdict"]
-        return {"task_id": task_id, "status": status, "usd": 0.0, "runs": [], "outcomes": outcomes}
-    (row,) = found
-    own = {"id": task_id, "first": row["presented_ns"], "last": row["last_ns"]}
+    status = session.rows(holding_verdicts("task_id = $id"), id=task_id)[0]["verdict"]
+    return {"task_id": task_id, "status": status, "usd": 0.0, "runs": [], "outcomes": outcomes}
+
+
+def _tree(session: Session, terms: Terms, row: Row, outcomes: list[Row]) -> dict[str, Any]:
+    own = {"id": row["task_id"], "first": row["presented_ns"], "last": row["last_ns"]}
     of_task = "WHERE task_id = $id AND start_ns BETWEEN $first AND $last"
     steps = defaultdict(list)
     for step in session.rows(

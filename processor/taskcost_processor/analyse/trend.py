@@ -11,7 +11,7 @@ from taskcost_processor.ledger.engine import Session
 from taskcost_semconv.money import NANOS_PER_USD
 from taskcost_semconv.times import DAY, HOUR, LATEST, SECOND, to_rfc3339
 
-BINS_PER_DECADE = 5
+BINS_PER_DECADE = 10
 _STEPS = (SECOND, 10 * SECOND, 60 * SECOND, 600 * SECOND, HOUR, 6 * HOUR, DAY, 7 * DAY, 28 * DAY, 364 * DAY, LATEST)
 _TASKS_PER_POINT, _FEWEST_POINTS, _MOST_POINTS = 100, 8, 31
 
@@ -37,11 +37,11 @@ def trend(session: Session, terms: Terms) -> dict[str, Any]:
 
 
 def distribution(session: Session, chosen: Selection) -> list[dict[str, Any]]:
-    """Tasks by status and by `bin`, which starts at 10 ** (bin / BINS_PER_DECADE) dollars; None if they cost nothing."""
+    """Tasks by status and by `bin`, which starts at 10 ** (bin / BINS_PER_DECADE) dollars and is None for $0."""
     dollars = f"CAST(nullif(cost, 0) AS DOUBLE PRECISION) / {NANOS_PER_USD}"
     return session.rows(
         f"""SELECT CAST(floor(log10({dollars}) * {BINS_PER_DECADE} + 1e-9) AS INTEGER) AS bin, {STATUS} AS status,
-                   count(*) AS tasks
+                   count(*) AS tasks, sum(cost) AS cost
             FROM task_total WHERE {chosen.where} GROUP BY 1, 2 ORDER BY 1, 2""",
         **chosen.sql,
     )

@@ -24,7 +24,6 @@ from taskcost_processor.analyse.moments import (
     Tally,
 )
 
-VERDICTS = ("saving", "transfer", "tradeoff", "dearer", "inconclusive")
 LEVEL = 0.99
 FEWEST_UNITS = 20
 # The sum of skewed amounts varies like that of fewer equal ones (Kish's effective size). It is dominated where they
@@ -68,7 +67,7 @@ def decide(moments: Moments, sides: tuple[Tally, Tally], rules: Rules) -> Decisi
     remedy = (
         f"About {more:,} more tasks on each side would settle it, if the figures hold."
         if more
-        else "The sides are too close for more tasks to be likely to part them."
+        else "More tasks are unlikely to settle it: the sides are too close."
     )
     return Decision(verdict, f"{_reason(moments, rules, verdict)} {remedy}", more)
 
@@ -93,10 +92,9 @@ def _shown(moments: Moments, rules: Rules) -> str:
     success, cost = intervals.success_change(moments, LEVEL), rules.cost_ratio(moments, LEVEL)
     if success.high < 0 and _spend_ratio(moments).low <= 1:
         return "transfer"
-    if not (moments.sums @ SUCCESSES).any():
-        return "inconclusive"
-    # With no success there is no interval, yet nothing is dearer per success than that.
-    if cost.low > 1 or (success.high < 0 and not moments.sums[1] @ SUCCESSES):
+    if not (moments.sums @ SUCCESSES).all():  # there is no ratio, yet nothing is dearer per success than no success
+        return "saving" if success.low > 0 else "dearer" if success.high < 0 else "inconclusive"
+    if cost.low > 1:
         return "tradeoff" if success.low > 0 else "dearer"
     return "saving" if cost.high < 1 and success.low >= -rules.margin else "inconclusive"
 
@@ -106,7 +104,7 @@ def _could_overturn(moments: Moments, rules: Rules, verdict: str) -> str | None:
     same = np.eye(WIDTH)
     succeed, fail = same + np.outer(SUCCESSES, PENDING), same + rules.pending_usd * np.outer(PEOPLE, PENDING)
     dear = rules.unpriced_usd * np.outer(SPEND, UNPRICED)
-    endings = list(product((succeed, fail), repeat=2)) if pending else [(same, same)]
+    endings = list(product((succeed, fail), (succeed, fail))) if pending else [(same, same)]
 
     def differs(cases: list[tuple[Array, Array]]) -> bool:
         return any(_shown(moments.supposing(*case), rules) != verdict for case in cases)
@@ -148,7 +146,7 @@ def moved(ratio: float) -> str:
     if ratio >= 100 or ratio < 0.0005:
         return "rose more than a hundredfold" if ratio > 1 else "fell to almost nothing"
     if ratio >= 2:
-        return f"rose {ratio:.1f} times"
+        return f"rose {ratio:.1f}-fold"
     return "stayed level" if abs(ratio - 1) < 0.0005 else f"{'rose' if ratio > 1 else 'fell'} {abs(ratio - 1):.1%}"
 
 
@@ -162,10 +160,11 @@ def _reason(moments: Moments, rules: Rules, verdict: str) -> str:
     change = f"{rules.measure} {moved(cost.estimate)}" if has_ratio else "a side with no success has no ratio"
     opening, margin = change.capitalize(), f"{rules.margin * 100:g} points"
     if verdict == "transfer":
-        return (
-            f"Success fell {success}, and model spend per task is not shown to have risen, so the work went elsewhere; "
-            f"{change}."
-        )
+        spend = _spend_ratio(moments)
+        spent = moved(spend.estimate) if spend.high < 1 else "is not shown to have risen"
+        return f"Success fell {success} and model spend per task {spent}, so the work went elsewhere. {opening}."
+    if not has_ratio:
+        return f"Success went {success}, and any cost per success is lower than that of a side with none."
     if verdict == "tradeoff":
         price = break_even_usd(moments)
         if price is None:
@@ -178,8 +177,6 @@ def _reason(moments: Moments, rules: Rules, verdict: str) -> str:
         return f"{opening}, and success ({success}) is shown to be no more than {margin} worse."
     if min(moments.units) < FEWEST_UNITS:
         return f"A side has fewer than {FEWEST_UNITS} tasks, or inputs when paired, which is too few to judge."
-    if not has_ratio:
-        return f"{opening}, and success went {success}."
     if cost.high < 1:
         return f"{opening}, but success ({success}) may be more than {margin} worse."
     return f"{opening}, which is within chance at 99% ({cost.low:.2f} to {cost.high:.2f} times the baseline's)."

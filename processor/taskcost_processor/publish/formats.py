@@ -9,13 +9,23 @@ from typing import Any
 NO_RATIO = "-"
 
 
-def usd(amount: float | None) -> str:
-    """Cents for large amounts, and at least three figures for small ones."""
+def usd(amount: float | None, beside: float = 0) -> str:
+    """Cents for large amounts and those `beside` one, and at least three figures for small ones."""
     if amount is None:
         return NO_RATIO
     size = abs(amount)
-    decimals = 2 if size >= 10 or not size else min(9, max(4, 2 - math.floor(math.log10(size))))
+    decimals = (
+        2
+        if size >= 10 or not size or (beside >= 10 and size >= 0.1)
+        else min(9, max(4, 2 - math.floor(math.log10(size))))
+    )
     return f"{'-' if amount < 0 else ''}${size:,.{decimals}f}"
+
+
+def round_usd(amount: float) -> str:
+    """A price or a mark on an axis, with no more digits than it has."""
+    dollars, _, fraction = f"${amount:,.10f}".partition(".")
+    return f"{dollars}.{fraction.rstrip('0'):0<2}" if fraction.strip("0") else dollars
 
 
 def percent(share: float | None) -> str:

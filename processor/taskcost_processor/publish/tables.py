@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from taskcost_processor.analyse.measure import ratio
@@ -94,12 +94,14 @@ def basis_notes(answer: Answer) -> Iterator[str]:
         yield f"Left out until settled: {counted(young, 'task')} from the last {number(answer['window_hours'])} hours."
 
 
-def _segments(heading: str, named: Iterable[tuple[str, Answer]]) -> Table:
+def _segments(heading: str, named: list[tuple[str, Answer]]) -> Table:
+    spend = sum(row["usd"] for _, row in named)
+
     def line(name: str, row: Answer) -> Line:
         texts = [
             number(row["tasks"]),
             ranged(row, "success_rate", percent),
-            usd(row["usd"]),
+            usd(row["usd"], beside=spend),
             ranged(row, "usd_per_success", usd),
             ranged(row, "loaded_usd_per_success", usd),
             seconds(row["seconds_per_success"]),
@@ -111,14 +113,14 @@ def _segments(heading: str, named: Iterable[tuple[str, Answer]]) -> Table:
 
 
 def by_name(heading: str, largest: Answer) -> Table:
-    made = _segments(heading, ((visible(group["name"]), group) for group in largest["groups"]))
+    made = _segments(heading, [(visible(group["name"]), group) for group in largest["groups"]])
     if largest["left_out"]:
         made.lines.append(Line(f"and {largest['left_out']:,} smaller", []))
     return made
 
 
 def by_key(names: list[str], groups: list[Answer]) -> Table:
-    named = ((" / ".join(map(visible, group["key"].values())), group) for group in groups)
+    named = [(" / ".join(map(visible, group["key"].values())), group) for group in groups]
     return _segments(" / ".join(map(visible, names)), named)
 
 
@@ -127,7 +129,7 @@ def by_value(rows: list[Answer]) -> Table:
         ends = dict.fromkeys(f"{row[end]:,.10g}" for end in ("value_from", "value_to") if row[end] is not None)
         return " to ".join(ends) or "no value"
 
-    return _segments("Task value", ((name(row), row) for row in rows))
+    return _segments("Task value", [(name(row), row) for row in rows])
 
 
 def dearest_runs(rows: list[Answer]) -> Table:

@@ -106,6 +106,7 @@ def test_sides_with_no_success_or_no_spend(duck):
         ("a", "none"): "transfer",
         ("a", "nor"): "dearer",
         ("none", "nor"): "inconclusive",
+        ("none", "a"): "saving",
         ("a", "free"): "saving",
         ("free", "a"): "dearer",
     }.items():
@@ -212,7 +213,8 @@ def test_failing_fast_does_not_improve_time(books):
     [
         ({"candidate": "c"}, "variants are: 'a', 'b'"),
         ({"candidate": "a"}, "different candidate"),
-        ({"candidate": "x' OR '1'='1\0"}, "no such task"),
+        ({"candidate": "x' OR '1'='1\0"}, "no task of the variant"),
+        ({"type": "absent"}, "Check --variant and --type"),
         ({"margin": "nan"}, "percentage points"),
         ({"pair": "absent"}, "on both sides"),
         ({"baseline": "9d..3d", "candidate": "5d.."}, "must not overlap"),

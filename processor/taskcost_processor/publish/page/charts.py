@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from taskcost_processor.analyse.trend import BINS_PER_DECADE
-from taskcost_processor.publish.formats import counted, percent, ranged, usd
+from taskcost_processor.publish.formats import counted, percent, ranged, round_usd, usd
 
 STATUSES = ("accepted", "escalated", "rejected", "unresolved", "pending")
 _DAY_SECONDS = 86400
@@ -51,7 +51,7 @@ def cost_trend(trend: dict[str, Any]) -> Chart:
     series = {"plain": "usd_per_success"}
     if any(point["people_usd"] for point in trend["points"]):
         series = {"loaded": "loaded_usd_per_success"} | series
-    return _trend(trend, series, usd, _round_usd)
+    return _trend(trend, series, usd, round_usd)
 
 
 def success_trend(trend: dict[str, Any]) -> Chart:
@@ -113,9 +113,22 @@ def cost_spread(distribution: list[dict[str, Any]]) -> Chart | None:
                 bars.append(Mark(status, (index + 0.06) * width, top, (index + 0.94) * width, scale(below), title))
                 below += tasks
     decades = range(bins[0] // BINS_PER_DECADE, bins[-1] // BINS_PER_DECADE + 1)
-    amounts = [size * 10.0**decade for decade in decades for size in ((1, 2, 5) if len(bins) < 13 else (1,))]
-    ticks = [((math.log10(amount) * BINS_PER_DECADE - bins[0]) * width, _round_usd(amount)) for amount in amounts]
+    amounts = [
+        size * 10.0**decade for decade in decades for size in ((1, 2, 5) if len(bins) < 2.5 * BINS_PER_DECADE else (1,))
+    ]
+    ticks = [((math.log10(amount) * BINS_PER_DECADE - bins[0]) * width, round_usd(amount)) for amount in amounts]
     return Chart(_spaced((tick for tick in ticks if 3 < tick[0] < 97), 12), scale.labels("{:,g}".format), bars)
+
+
+def dearest_bins(distribution: list[dict[str, Any]]) -> tuple[float, float, float] | None:
+    """The most bins from the top that hold up to a tenth of the tasks: their start, and shares of tasks and spend."""
+    tasks, cost = (sum(row[name] for row in distribution) for name in ("tasks", "cost"))
+    drawn = [row for row in distribution if row["bin"] is not None]
+    for bin in sorted({row["bin"] for row in drawn}):
+        top = [row for row in drawn if row["bin"] >= bin]
+        if (share := sum(row["tasks"] for row in top) / tasks) <= 0.1:
+            return 10 ** (bin / BINS_PER_DECADE), share, sum(row["cost"] for row in top) / cost
+    return None
 
 
 def shares(amounts: Iterable[tuple[str, float | None]]) -> list[tuple[str, float, float]]:
@@ -137,8 +150,3 @@ def _when(time: datetime, step_seconds: int, one_day: bool) -> str:
         return f"{time:%b %Y}" if step_seconds > 100 * _DAY_SECONDS else f"{time.day} {time:%b}"
     clock = f"{time:%H:%M}" if step_seconds >= 60 else f"{time:%H:%M:%S}"
     return clock if one_day else f"{time.day} {time:%b} {clock}"
-
-
-def _round_usd(amount: float) -> str:
-    dollars, _, fraction = f"${amount:,.10f}".partition(".")
-    return f"{dollars}.{fraction.rstrip('0'):0<2}" if fraction.strip("0") else dollars

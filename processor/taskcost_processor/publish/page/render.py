@@ -36,7 +36,7 @@ _templates = jinja2.Environment(
 _templates.globals.update(
     charts=charts, tables=tables, tree=tree, levers_table=levers_table, style=_STYLE, policy=_POLICY
 )
-for _spell in ("usd", "percent", "number", "seconds", "counted", "visible", "ranged", "not_exact"):
+for _spell in ("usd", "round_usd", "percent", "number", "seconds", "counted", "visible", "ranged", "not_exact"):
     _templates.filters[_spell] = _templates.globals[_spell] = getattr(formats, _spell)
 _templates.filters["moment"] = lambda text: "{0.day} {0:%b %Y, %H:%M}".format(datetime.fromisoformat(text))
 
@@ -52,8 +52,11 @@ class Page:
     def of_period(self, overview: dict[str, Any]) -> str:
         return self._render("period.html", overview)
 
-    def of_task(self, task: dict[str, Any] | None) -> str:
-        return self._render("task.html", {"task": task, "asked": self._parameters["task"]})
+    def of_task(self, task: dict[str, Any]) -> str:
+        return self._render("task.html", {"task": task})
+
+    def of_nothing(self, why: str) -> str:
+        return self._render("task.html", {"task": None, "missing": why})
 
     def _render(self, template: str, values: dict[str, Any]) -> str:
         carried = {name: self._parameters[name] for name in _CARRIED if self._parameters.get(name)}

@@ -16,6 +16,7 @@ from taskcost_processor.publish.formats import (
     percent,
     period,
     ranged,
+    round_usd,
     seconds,
     usd,
     visible,
@@ -23,6 +24,7 @@ from taskcost_processor.publish.formats import (
 from taskcost_processor.publish.tables import TIME_PARTS, Answer
 from taskcost_processor.publish.terminal.console import console, table
 
+_WIDE = 125  # columns; in fewer, an interval goes under its figure
 _COLOURS = {"saving": "green", "transfer": "red", "dearer": "red", "tradeoff": "yellow", "inconclusive": "default"}
 
 
@@ -85,10 +87,10 @@ def print_whatif(answer: Answer) -> None:
     made.add_row("as run", "", "", "", *measures(actual))
     for row in answer["caps"]:
         made.add_row(
-            usd(row["cap"]) if dimension == "usd" else number(row["cap"]),
+            round_usd(row["cap"]) if dimension == "usd" else number(row["cap"]),
             number(row["tasks_stopped"]),
             number(row["successes_lost"]),
-            f"{'about ' * row['sampled']}{usd(row['usd_saved'])}",
+            f"{'about ' * row['sampled']}{usd(row['usd_saved'], beside=actual['usd'])}",
             *measures(row),
         )
     out.print(made, "")
@@ -102,9 +104,9 @@ def print_whatif(answer: Answer) -> None:
 
 
 def _drawn(source: tables.Table) -> Table:
-    made = table(*source.headings)
+    made, gap = table(*source.headings), " " if console().width >= _WIDE else "\n"
     for line in source.lines:
-        cells = (Text.assemble(cell.text, (f" ({cell.aside})" if cell.aside else "", "dim")) for cell in line.cells)
+        cells = (Text.assemble(cell.text, (f"{gap}({cell.aside})" if cell.aside else "", "dim")) for cell in line.cells)
         made.add_row("  " * line.indented + line.label, *cells, style="bold" if line.strong else None)
     return made
 
@@ -121,7 +123,7 @@ def _nothing(answer: Answer) -> str:
 def _price_notes(answer: Answer) -> Iterable[str]:
     for key, what in (("escalation_usd", "An escalation"), ("failure_usd", "Any other failure")):
         if answer[key] is not None:
-            yield f"{what} is priced at {usd(answer[key])}, unless its outcome says otherwise."
+            yield f"{what} is priced at {round_usd(answer[key])}, unless its outcome says otherwise."
 
 
 def _print_all(lines: Iterable[str]) -> None:

@@ -17,14 +17,16 @@ def _page(processor: Processor, parameters: Parameters, body: bytes) -> Document
     from taskcost_processor.publish.page import Page  # only the page needs Jinja
 
     terms, page = Terms.read(parameters, processor.defaults), Page(parameters, processor.trace_url)
-    with processor.ledger.reading() as session:
-        if not parameters.get("task"):
-            html = page.of_period(overview(session, terms, parameters))
-        else:
-            try:
-                html = page.of_task(task(session, terms, {"id": parameters["task"]}))
-            except NotFound:
-                html = page.of_task(None)
+    try:
+        with processor.ledger.reading() as session:
+            if task_id := parameters.get("task"):
+                html = page.of_task(task(session, terms, {"id": task_id}))
+            else:
+                html = page.of_period(overview(session, terms, parameters))
+    except NotFound as error:
+        if parameters.get("saved"):
+            raise
+        html = page.of_nothing(str(error))  # a slip in one of the page's own forms
     return Document("text/html; charset=utf-8", html.encode())
 
 
