@@ -32,7 +32,7 @@ def repricings(session: Session, most: int = 1000) -> list[dict[str, Any]]:
 def prices_note(session: Session) -> dict[str, Any]:
     """`summary` says it in one line, for people."""
     last = next(iter(repricings(session, 1)), None)
-    summary = f"as of each call's date, from {price_list()} or the sender's own"
+    summary = f"at call time ({price_list()} or the sender's)"
     if last:
-        summary += f", last repriced {last['at'][:16]}Z with {last['prices']} ({last['scope']})"
+        summary += f", repriced {last['at'][:16]}Z with {last['prices']} ({last['scope']})"
     return {"list": price_list(), "last_repricing": last, "summary": summary}

@@ -23,7 +23,7 @@ def reprice(
     model: Annotated[list[str] | None, option("model", "Only calls to this model.", metavar="NAME")] = None,
     since: SinceEver = None,
     until: Until = None,
-    replace_custom: Annotated[bool, option("replace-custom", "Let list prices replace your own rates.")] = False,
+    apply_list: Annotated[bool, option("apply-list", "Let the list's prices replace any earlier ones.")] = False,
     dry_run: DryRun = False,
     history: Annotated[bool, option("history", "Only list past repricings.")] = False,
     store: Store = None,
@@ -40,7 +40,7 @@ def reprice(
     content = _price_file(prices) if prices else b""
     plan = client.get("/api/export/plan", relation="calls", since=since, until=until)
     asked = {name: plan[name] for name in ("since", "until")} | {"started": plan["as_of"], "dry_run": dry_run}
-    asked |= {"name": prices and Path(prices).name, "model": ",".join(model or ()), "replace_custom": replace_custom}
+    asked |= {"name": prices and Path(prices).name, "model": ",".join(model or ()), "apply_list": apply_list}
     answers, done = [], 0
     with progress("Repricing", plan["rows"]) as advance:
         for page in plan["pages"]:

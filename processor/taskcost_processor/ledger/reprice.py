@@ -20,7 +20,7 @@ from taskcost_semconv.money import MAX_USD, NANOS_PER_USD
 from taskcost_semconv.pricing import PriceBook
 
 # Why a call may keep the cost that it has.
-KEPT = ("reported", "no_usage", "no_price", "custom")
+KEPT = ("reported", "no_usage", "no_price", "earlier")
 
 _KEY = ("id", "start_ns", "end_ns")
 _SET = ("cost", *TOKEN_COSTS, "source")
@@ -46,7 +46,7 @@ class Repricing:
     arrival_book: PriceBook  # what the processor prices with
     record: Record | None  # none on a dry run
     models: frozenset[str] = frozenset()  # in lower case; all, if there are none
-    replace_custom: bool = False
+    apply_list: bool = False
     _list: PriceBook = field(default_factory=PriceBook)
 
     def run(self, ledger: Ledger, since_ns: int, until_ns: int) -> Tally:
@@ -102,10 +102,12 @@ class Repricing:
         new = price(self.book, *facts)
         if new.source == "unpriced" or new.total > MAX_USD * NANOS_PER_USD:
             return _held(row), "no_price"
-        # A file that names one new model must not put the others, bought at agreed rates, back to list prices.
+        # A file that names one new model must not put the others back to list prices: they may have had agreed rates,
+        # or an alias, which leaves no mark on a call.
         was_custom = row["source"] == "custom" or (row["source"] == "estimated" and had_custom_prices)
-        if was_custom and not self.replace_custom and new == price(self._list, *facts):
-            return _held(row), "custom"
+        protected = was_custom or (self.book is not self.arrival_book and row["source"] != "unpriced")
+        if protected and not self.apply_list and new != _held(row) and new == price(self._list, *facts):
+            return _held(row), "earlier"
         # The SDK marks estimated counts in `details`. Of another sender's estimate we know only whether we doubt rates.
         if row["source"] == "estimated" and row["library"] and price(self.arrival_book, *facts).source != "estimated":
             return new.estimated(), None

@@ -60,9 +60,18 @@ def test_prices_that_say_nothing_of_a_model_do_not_take_away_its_own(books):
     reprice(books, PRICES + b"[discounts]\nopenai = 0.5\n")
     assert (books.task("1")["usd"], books.task("2")["usd"]) == (3, 1.75)
     total = reprice(books, b"")["total"]
-    assert (total["changed_calls"], total["kept_no_price"], total["kept_custom"]) == (0, 1, 1)
-    reprice(books, b"", replace_custom=True)
+    assert (total["changed_calls"], total["kept_no_price"], total["kept_earlier"]) == (0, 1, 1)
+    reprice(books, b"", apply_list=True)
     assert (books.task("1")["usd"], books.task("2")["usd"]) == (3, 3.5)
+
+
+def test_a_file_about_one_model_does_not_undo_anothers_alias(books):
+    books.send(own("1", provider="openai", model="gpt-4"))
+    reprice(books, b'[aliases]\n"gpt-4" = "gpt-4o"\n')
+    assert reprice(books)["total"]["kept_earlier"] == 1
+    assert books.task("1")["usd"] == 3.5
+    reprice(books, b"")
+    assert books.task("1")["usd"] == 36
 
 
 def test_only_the_chosen_period_and_models_change(books):

@@ -23,7 +23,7 @@ _KEPT = {
     "reported": "the provider or sender reported the cost",
     "no_usage": "no usage was recorded",
     "no_price": "these prices do not cover the model",
-    "custom": "your own rates priced them, and these prices have only list rates (--replace-custom overrides)",
+    "earlier": "only the list covers them now, and they were priced otherwise (--apply-list overrides)",
 }
 
 

@@ -83,7 +83,7 @@ def _reprice(processor: Processor, parameters: Parameters, body: bytes) -> dict[
     )
     dry_run = _switch(parameters, "dry_run")
     record = None if dry_run else Record(started, prices, scope)
-    repricing = Repricing(book, processor.prices, record, frozenset(models), _switch(parameters, "replace_custom"))
+    repricing = Repricing(book, processor.prices, record, frozenset(models), _switch(parameters, "apply_list"))
     tally = repricing.run(processor.ledger, max(terms.since_ns, page.since_ns), min(terms.until_ns, page.until_ns))
     return {
         "dry_run": dry_run,
