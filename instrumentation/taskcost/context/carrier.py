@@ -49,7 +49,8 @@ def inject() -> dict[str, str]:
     }
     run.handed_on = True
     text = json.dumps({key: value for key, value in carried.items() if value}, separators=(",", ":"))
-    return {_KEY: f"{_VERSION};{_checksum(text)};{text}"}
+    version = f"{_VERSION}+budget" if carried["budget"] else _VERSION
+    return {_KEY: f"{version};{_checksum(text)};{text}"}
 
 
 def resume(carrier: Mapping[str, Any] | None, *, attempt: int | None = None) -> Scope:
@@ -138,7 +139,7 @@ def _as_text(value: object) -> str:
 def _read(text: str) -> _Carried:
     """Raises some Exception on anything that `inject` could not have written."""
     version, checksum, body = text.split(";", 2)
-    if version != _VERSION or len(body) > _MAX_LENGTH or checksum != _checksum(body):
+    if version.removesuffix("+budget") != _VERSION or len(body) > _MAX_LENGTH or checksum != _checksum(body):
         raise ValueError
     carried = json.loads(body)
     labels = _attributes(carried["labels"], _LABELS)
@@ -181,8 +182,8 @@ def _attributes(given: dict[str, Any], allowed: tuple[str, ...]) -> dict[str, An
 
 
 def _after_damage(text: str, otherwise: Frame) -> Frame:
-    # The budget comes first in a carrier, so that it shows even in one that has been cut short.
-    budgeted = "budget" in text[:64]
+    # A carrier says so twice at its start, so that it shows in one that has been cut short or changed.
+    budgeted = "budget" in text[:40]
     effect = "its calls are refused, as it had a budget" if budgeted else "its spend misses its task"
     faults.warn_once(
         f"carrier {budgeted}",

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from taskcost.context.reasons import reason_for
 from taskcost.context.state import current_frame
 from taskcost.patching import Patch
 
 
-def _graph_stops(suppress_interrupt: Any, loop: object, args: Any, kwargs: Any) -> Any:
-    interrupted = suppress_interrupt(*args, **kwargs)
-    if (run := current_frame.get().run) and not getattr(loop, "is_nested", False):
-        run.paused = bool(interrupted)
-    return interrupted
+def _graph_stops(leave: Any, loop: object, args: Any, kwargs: Any) -> Any:
+    if (run := current_frame.get().run) and len(args) == 3 and not getattr(loop, "is_nested", False):
+        run.paused = reason_for(args[1]) == "suspended"
+    return leave(*args, **kwargs)
 
 
-PATCHES = (Patch("langgraph.pregel._loop", "PregelLoop._suppress_interrupt", _graph_stops),)
+PATCHES = (
+    Patch("langgraph.pregel._loop", "SyncPregelLoop.__exit__", _graph_stops),
+    Patch("langgraph.pregel._loop", "AsyncPregelLoop.__aexit__", _graph_stops),
+)

@@ -120,13 +120,14 @@ class Scope:
 
     def _began(self, frame: Frame) -> None:
         self._frame, self._process = frame, os.getpid()
+        self._task_handle = self._handle()  # it tells a new account whose it is, so a decorator needs one too
 
     def _activate(self, generator: FrameType | None = None) -> Task:
         self._binding = current_frame.set(self._frame, generator=generator)
         if generator is None and (context := self._frame.trace_context()) is not otel_context.get_current():
             self._otel_token = otel_context.attach(context)
         self._trace_context = otel_context.get_current()
-        return self._handle()
+        return self._task_handle
 
     def _deactivate(self) -> None:
         if self._binding and current_frame.reset(self._binding) and self._otel_token:

@@ -1,0 +1,61 @@
+import pytest
+
+from support.applications import reasons
+from support.provider import GPT_USD
+
+POOLS = """
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+def serve(inbox, done):
+    for usd in iter(inbox.get, None):
+        spend(usd)
+        done.put(None)
+
+if __name__ == "__main__":
+    taskcost.instrument()
+    context = multiprocessing.get_context(sys.argv[1])
+    inbox, done = context.Queue(), context.Queue()
+    with taskcost.task(TASK + "a"):
+        worker = context.Process(target=serve, args=(inbox, done))
+        worker.start()
+        inbox.put(1), done.get()
+        pool, executor = context.Pool(1), ProcessPoolExecutor(1, context)
+        pool.apply(spend, (2,)), executor.submit(spend, usd=4).result()
+    with taskcost.task(TASK + "b"):
+        pool.map(spend, [0.1, 0.1]), list(pool.imap(spend, [0.2])), list(executor.map(spend, [0.4]))
+        inbox.put(100), done.get()
+    pool.apply(spend, (200,)), executor.submit(spend, 400).result()
+    inbox.put(None), worker.join(), executor.shutdown()
+    pool.terminate(), pool.join()
+    print(taskcost.flush(120))
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_children_and_pools_charge_each_item_to_its_own_task_and_later_work_to_none(applications, method):
+    before = applications.processor.report()["total"]["unattributed_usd"]
+    assert applications.run(POOLS, method) == ("True", "")
+    first, second = applications.task("a"), applications.task("b")
+    assert (first["usd"], second["usd"]) == (7, 0.8)
+    assert reasons(first) == reasons(second) == [(1, "completed")]
+    assert applications.processor.report()["total"]["unattributed_usd"] - before == 700
+
+
+def test_a_spawned_child_is_metered_although_only_its_parent_called_instrument(applications, provider):
+    source = """
+    import multiprocessing
+
+    def ask(url):
+        import openai
+        client = openai.OpenAI(base_url=url + "/v1", api_key="fake")
+        client.chat.completions.create(model="gpt-4o-2024-08-06", messages=[])
+
+    if __name__ == "__main__":
+        taskcost.instrument()
+        with taskcost.task(TASK):
+            child = multiprocessing.get_context("spawn").Process(target=ask, args=sys.argv[1:])
+            child.start(), child.join()
+    """
+    applications.run(source, provider.url)
+    assert applications.task()["usd"] == GPT_USD

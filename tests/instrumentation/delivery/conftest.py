@@ -1,0 +1,1 @@
+from support.applications import applications, gate, processor  # noqa: F401
