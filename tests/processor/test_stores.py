@@ -71,7 +71,7 @@ def test_one_command_moves_a_ledger_to_postgresql(tmp_path, postgres):
     new.send(*spans[:100])
     after = new.report(by="variant,model")
     assert after["total"] | {"usd_p95": 0} == before["total"] | {"usd_p95": 0}
-    assert ([group["usd"] for group in after["groups"]], new.task(awkward)) == ([186, 214, 1], task)
+    assert ([group["usd"] for group in after["groups"]], new.task(awkward)) == ([214, 186, 1], task)
     new.processor.close()
     assert "is not empty" in taskcost("migrate", "--store", old.store, "--to", target).stderr
 
