@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
-from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -40,7 +40,7 @@ def activate(patches: Iterable[Patch]) -> None:
 
 def deactivate() -> None:
     _wanted.clear()
-    for patch, (owner, attribute, wrapper) in list(_applied.items()):
+    for patch, (owner, attribute, wrapper) in reversed(list(_applied.items())):
         # Under another library's wrapper ours has to stay, switched off.
         if vars(owner).get(attribute) is wrapper:
             setattr(owner, attribute, wrapper.__wrapped__)
@@ -56,7 +56,7 @@ def _apply(module: ModuleType) -> None:
         # A private module may be renamed, and then no hook would ever fire for it.
         for name in list(_wanted):
             is_ours = _is_private(name) and name.rpartition(".")[0] == module.__name__
-            if is_ours and name not in sys.modules and not PathFinder.find_spec(name, module.__path__):
+            if is_ours and name not in sys.modules and not find_spec(name):
                 _warn_of_moved(name, f"the module {name}")
     except Exception:
         faults.note(f"patching {module.__name__}")

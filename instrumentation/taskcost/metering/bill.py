@@ -16,6 +16,8 @@ from taskcost_semconv import attributes as names
 from taskcost_semconv.cost import UNPRICED, Cost
 from taskcost_semconv.usage import Usage
 
+_BEDROCK = "aws.bedrock"
+
 
 def open_record(request: Request, frame: Frame) -> Record:
     operation, model = request.api.operation, request.model
@@ -41,7 +43,9 @@ def write_bill(request: Request, reply: Reply, record: Record) -> tuple[int, int
         if reply.provider and request.provider_assumed:
             provider = attributes[names.PROVIDER] = reply.provider
         if reply.model:
-            attributes[names.RESPONSE_MODEL] = reply.model = _billed_name(request, reply.model)
+            if provider == _BEDROCK:
+                reply.model = _billed_name(request, reply.model)
+            attributes[names.RESPONSE_MODEL] = reply.model
         if reply.id:
             attributes[names.RESPONSE_ID] = reply.id
         usage = reply.usage or request.usage
@@ -78,9 +82,7 @@ def write_bill(request: Request, reply: Reply, record: Record) -> tuple[int, int
 
 def _billed_name(request: Request, answered: str) -> str:
     """Bedrock bills by the whole id that was asked for, and its replies leave out the prefix."""
-    return (
-        request.model if request.provider == "aws.bedrock" and request.model and answered in request.model else answered
-    )
+    return request.model if request.provider == _BEDROCK and request.model and answered in request.model else answered
 
 
 def _estimate(request: Request, reply: Reply) -> Usage:

@@ -77,7 +77,9 @@ class Call:
 
     def finish(self, error: BaseException | None = None) -> Exception | None:
         """Record what `reply` holds, with an estimate of whatever it lacks. Returns a trip for the caller to raise."""
-        if not self._record or not (record := self._take_record()):
+        try:
+            record = self._record.pop()
+        except IndexError:
             return None
         frame, reply, trip = self._frame, self.reply, None
         if error is not None and reply.usage is None:
@@ -96,15 +98,12 @@ class Call:
         return trip
 
     def finish_unbilled(self, error: BaseException | None) -> None:
-        if record := self._take_record():
-            self._release()
-            record.end(error)
-
-    def _take_record(self) -> Record | None:
         try:
-            return self._record.pop()
+            record = self._record.pop()
         except IndexError:
-            return None
+            return
+        self._release()
+        record.end(error)
 
     def _release(self) -> None:
         hold, self.hold = self.hold, None

@@ -115,10 +115,13 @@ def fields(value: Any) -> Fields:
     """The fields of a JSON object or of an SDK's model of one. Asking a model for a field it lacks is slow."""
     if value is None:
         return NO_FIELDS
-    if isinstance(value, dict):
+    if type(value) is dict:
         return value
-    own: Fields = getattr(value, "__dict__", NO_FIELDS)
-    extra = getattr(value, "__pydantic_extra__", None)
+    try:
+        extra = value.__pydantic_extra__
+    except AttributeError:
+        return value if isinstance(value, dict) else getattr(value, "__dict__", NO_FIELDS)
+    own: Fields = value.__dict__
     return {**own, **extra} if extra else own
 
 

@@ -22,14 +22,14 @@ _HIDING_KEYS = ("mcp_servers", "container", "fallbacks", "compaction", "context_
 def _update(usage: Usage, given: Fields) -> Usage:
     """A stream's later usage is cumulative, and replaces only the fields that it has."""
     get = given.get
-    if (value := get("input_tokens")) is not None:
-        usage.input = count(value)
-    if (value := get("cache_creation_input_tokens")) is not None:
-        usage.cache_write = count(value)
-    if (value := get("cache_read_input_tokens")) is not None:
-        usage.cache_read = count(value)
-    if (value := get("output_tokens")) is not None:
-        usage.output = count(value)
+    if type(value := get("input_tokens")) is int and value >= 0:
+        usage.input = value
+    if type(value := get("cache_creation_input_tokens")) is int and value >= 0:
+        usage.cache_write = value
+    if type(value := get("cache_read_input_tokens")) is int and value >= 0:
+        usage.cache_read = value
+    if type(value := get("output_tokens")) is int and value >= 0:
+        usage.output = value
     if value := get("output_tokens_details"):
         usage.reasoning = count(fields(value).get("thinking_tokens"))
     if usage.cache_write and (value := count(fields(get("cache_creation")).get("ephemeral_1h_input_tokens"))):

@@ -35,7 +35,9 @@ class Flight:
 
     __slots__ = ("_args", "_asks_usage", "_host", "_kwargs", "_options", "call", "client", "request", "response")
     options_at = 1  # among the patched method's arguments
+    under_middleware = False
     call: Call
+    admit, admit_async = staticmethod(begin), staticmethod(begin_async)
 
     def __init__(
         self, client: Any, host: Host, request: Request, options: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -46,7 +48,7 @@ class Flight:
         self.response: Any = None
 
     def fly(self, send: Any) -> Any:
-        self.call = self.admitted()
+        self.call = self.admit(self.request)
         token = _in_flight.set(self)
         try:
             try:
@@ -63,7 +65,7 @@ class Flight:
         return self._answered(result, False)
 
     async def fly_async(self, send: Any) -> Any:
-        self.call = await self.admitted_async()
+        self.call = await self.admit_async(self.request)
         token = _in_flight.set(self)
         try:
             try:
@@ -79,12 +81,6 @@ class Flight:
             if _in_flight.get() is self:  # a coroutine that is collected ends in another context
                 _in_flight.reset(token)
         return self._answered(result, True)
-
-    def admitted(self) -> Call:
-        return begin(self.request)
-
-    async def admitted_async(self) -> Call:
-        return await begin_async(self.request)
 
     def _sent(self, send: Any) -> Any:
         args, kwargs, hold, at = self._args, self._kwargs, self.call.hold, self.options_at
@@ -140,7 +136,7 @@ class Flight:
     def _answered(self, result: Any, asynchronous: bool) -> Any:
         call = self.call
         try:
-            if hasattr(type(result), "model_construct") or isinstance(result, dict):
+            if hasattr(result, "__pydantic_extra__") or isinstance(result, dict):
                 call.request.api.read(result, call.reply)
             elif hasattr(result, "_iterator"):
                 meter = StreamMeter(call, self._asks_usage)
@@ -182,11 +178,13 @@ class Flight:
 class PollFlight(Flight):
     __slots__ = ()
 
-    def admitted(self) -> Call:
-        return Poll(self.request)
+    @staticmethod
+    def admit(request: Request) -> Call:
+        return Poll(request)
 
-    async def admitted_async(self) -> Call:
-        return Poll(self.request)
+    @staticmethod
+    async def admit_async(request: Request) -> Call:
+        return Poll(request)
 
 
 class Attempt(Flight):
@@ -194,6 +192,7 @@ class Attempt(Flight):
 
     __slots__ = ()
     options_at = 0
+    under_middleware = True
 
     def _answered(self, result: Any, asynchronous: bool) -> Any:
         try:
@@ -229,7 +228,7 @@ def retry(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, An
         flight.call.finish_unbilled(error)
         raise
     if ended:
-        flight.go_on_as(flight.admitted(), kwargs.get("options"))
+        flight.go_on_as(flight.admit(flight.request), kwargs.get("options"))
     return None
 
 
@@ -243,7 +242,7 @@ async def retry_async(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: 
         flight.call.finish_unbilled(error)
         raise
     if ended:
-        flight.go_on_as(await flight.admitted_async(), kwargs.get("options"))
+        flight.go_on_as(await flight.admit_async(flight.request), kwargs.get("options"))
     return None
 
 

@@ -63,16 +63,18 @@ _by_identity: dict[int, tuple[Any, type, Host]] = {}
 
 
 def host_of(client: Any) -> Host:
-    # Hashing a URL object builds its text, which costs more than the rest of a look-up.
+    # This is on every call's path, where OpenAI's `base_url` property and a URL's hash are both too slow.
+    known = _by_identity.get(id(getattr(client, "_configured_base_url", None) or client.base_url))
+    if known and known[1] is type(client):
+        return known[2]
     url, kind = client.base_url, type(client)
-    known = _by_identity.get(id(url))
-    if known is None or known[1] is not kind:
+    names = [base.__name__.removeprefix("Async") for base in kind.__mro__]
+    host = _host_at(str(url), next((_BY_CLIENT[name] for name in names if name in _BY_CLIENT), None))
+    if "_ModuleClient" not in names:  # which follows `openai.base_url`
         if len(_by_identity) >= _MAX_REMEMBERED:
             _by_identity.clear()
-        names = (base.__name__.removeprefix("Async") for base in kind.__mro__)
-        by_client = next((_BY_CLIENT[name] for name in names if name in _BY_CLIENT), None)
-        known = _by_identity[id(url)] = url, kind, _host_at(str(url), by_client)
-    return known[2]
+        _by_identity[id(url)] = url, kind, host
+    return host
 
 
 @lru_cache(_MAX_REMEMBERED)

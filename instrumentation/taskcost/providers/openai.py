@@ -27,14 +27,20 @@ class _TextApi(Api):
             request.tier = read_tier(tier)
 
     def _read_totals(self, body: Fields, reply: Reply) -> Usage | None:
-        reply.model, reply.id = text(body.get("model")) or reply.model, text(body.get("id")) or reply.id
+        model, id = body.get("model"), body.get("id")
+        if type(model) is str and model:
+            reply.model = model
+        if type(id) is str and id:
+            reply.id = id
         given = fields(body.get("usage") or fields(body.get("x_groq")).get("usage"))
         reply.provider = provider_by_shape(body, given) or reply.provider
         if not given:
             return None
         usage = read_usage(given)
-        usage.tier = read_tier(body.get("service_tier"))
-        reply.reported_nanos = read_reported_nanos(given)
+        if tier := body.get("service_tier"):
+            usage.tier = read_tier(tier)
+        if "cost" in given or "cost_in_usd_ticks" in given:
+            reply.reported_nanos = read_reported_nanos(given)
         # No call is free of input: a host that cannot count sends zeros.
         if not (usage.input or usage.cache_read or usage.cache_write or usage.output):
             return None
@@ -47,12 +53,15 @@ class Chat(_TextApi):
 
     def read(self, body: Any, reply: Reply) -> None:
         completion = fields(body)
-        usage = self._read_bill(completion, reply)
+        usage = self._read_totals(completion, reply)
         for choice in items(completion.get("choices")):
             given = fields(choice)
-            reply.truncated |= given.get("finish_reason") == "length"
+            if given.get("finish_reason") == "length":
+                reply.truncated = True
             if usage is None:
                 reply.output_characters += _characters(given, fields(given.get("message")))
+        if usage and ("usage_breakdown" in completion or "-search-" in (reply.model or "")):
+            _read_compound(completion, usage, reply)
 
     def read_event(self, event: Any, reply: Reply) -> bool:
         try:  # nearly every chunk is one more piece of one answer's text
@@ -70,8 +79,8 @@ class Chat(_TextApi):
             stopped |= bool(choice.get("finish_reason"))
             reply.truncated |= choice.get("finish_reason") == "length"
         reply.output_characters += characters
-        if chunk.get("usage") or chunk.get("x_groq") or not reply.id:
-            self._read_bill(chunk, reply)
+        if (chunk.get("usage") or chunk.get("x_groq") or not reply.id) and (usage := self._read_totals(chunk, reply)):
+            _read_compound(chunk, usage, reply)
         if characters and not stopped:  # some hosts put a running total on every chunk
             reply.final = False
         return self.holds_only_usage(chunk)
@@ -79,19 +88,6 @@ class Chat(_TextApi):
     def holds_only_usage(self, event: Any) -> bool:
         chunk = fields(event)
         return bool(chunk.get("usage")) and not chunk.get("choices")
-
-    def _read_bill(self, body: Fields, reply: Reply) -> Usage | None:
-        usage = self._read_totals(body, reply)
-        if usage is None:
-            return None
-        if "-search-" in (reply.model or "") and reply.reported_nanos is None:
-            usage.add_detail("unreported_searches", 1)  # which has no rate, so the cost is marked estimated
-        if breakdown := body.get("usage_breakdown"):  # Groq's compound systems
-            entries = map(fields, items(fields(breakdown).get("models")))
-            reply.parts = [(text(entry.get("model")), read_usage(fields(entry.get("usage")))) for entry in entries]
-            if reply.parts:
-                reply.usage = sum((part for _, part in reply.parts), Usage())
-        return usage
 
     def usage_request(self, request: Request) -> Fields | None:
         options = fields(request.body.get("stream_options") or None)
@@ -193,6 +189,15 @@ class _Decisions(Responses):
     def read(self, body: Any, reply: Reply) -> None:
         if usage := self._read_totals(fields(body), reply):
             usage.tier = "decisions"
+
+
+def _read_compound(body: Fields, usage: Usage, reply: Reply) -> None:
+    """For a model that uses searches or other models of its own accord."""
+    if "-search-" in (reply.model or "") and reply.reported_nanos is None:
+        usage.add_detail("unreported_searches", 1)  # which has no rate, so the cost is marked estimated
+    if entries := [fields(entry) for entry in items(fields(body.get("usage_breakdown")).get("models"))]:  # Groq's
+        reply.parts = [(text(entry.get("model")), read_usage(fields(entry.get("usage")))) for entry in entries]
+        reply.usage = sum((part for _, part in reply.parts), Usage())
 
 
 def _characters(choice: Fields, message: Fields) -> int:

@@ -2,51 +2,55 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from taskcost.metering.exchange import Fields, count, fields, text
+from taskcost.metering.exchange import Fields, count, fields
 from taskcost_semconv.money import MAX_USD, NANOS_PER_USD
 from taskcost_semconv.usage import Usage
 
 _STANDARD_TIERS = frozenset({"auto", "default", "standard", "on_demand"})
+_CACHE_READ_NAMES = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens")
+_OTHER_NAMES = frozenset({*_CACHE_READ_NAMES, "cache_creation_input_tokens", "reasoning_tokens"})
 _TICKS_PER_NANO = 10  # xAI's unit of money
 
 
 def read_tier(given: Any) -> str | None:
-    return None if not given or text(given) is None or given in _STANDARD_TIERS else str(given)
+    return given if isinstance(given, str) and given and given not in _STANDARD_TIERS else None
 
 
 def read_usage(given: Fields) -> Usage:
     """Input counts include the cache, and output counts include reasoning, unless the total shows otherwise."""
-    get = given.get
+    get: Callable[[str], Any] = given.get
     if "prompt_tokens" in given:
-        all_input, output = count(get("prompt_tokens")), count(get("completion_tokens"))
+        all_input, output = get("prompt_tokens"), get("completion_tokens") or 0
         of_input, of_output = fields(get("prompt_tokens_details")), fields(get("completion_tokens_details"))
     else:
-        all_input, output = count(get("input_tokens")), count(get("output_tokens"))
+        all_input, output = get("input_tokens"), get("output_tokens") or 0
         of_input = fields(get("input_tokens_details") or get("input_token_details"))
         of_output = fields(get("output_tokens_details") or get("output_token_details"))
-    read = count(
-        of_input.get("cached_tokens")
-        or get("prompt_cache_hit_tokens")
-        or get("cached_tokens")
-        or get("num_cached_tokens")
-        or get("cache_read_input_tokens")
-    )
-    written = count(
-        of_input.get("cache_write_tokens")
-        or of_input.get("cache_creation_tokens")
-        or get("cache_creation_input_tokens")
-    )
-    reasoning = count(of_output.get("reasoning_tokens") or get("reasoning_tokens"))
-    cached, uncounted = read + written, count(get("total_tokens")) - all_input - output
+    read, written = of_input.get("cached_tokens") or 0, of_input.get("cache_write_tokens") or 0
+    reasoning, total = of_output.get("reasoning_tokens") or 0, get("total_tokens") or 0
+    if not _OTHER_NAMES.isdisjoint(given) or "cache_creation_tokens" in of_input:
+        read = read or next(filter(None, map(get, _CACHE_READ_NAMES)), 0)
+        written = written or of_input.get("cache_creation_tokens") or get("cache_creation_input_tokens")
+        reasoning = reasoning or get("reasoning_tokens")
+    try:  # one test for what nearly always holds: that all are whole numbers, and none is negative
+        sound = all_input | output | read | written | reasoning | total >= 0
+    except TypeError:
+        sound = False
+    if not sound:
+        all_input, output, read, written, reasoning, total = map(
+            count, (all_input, output, read, written, reasoning, total)
+        )
+    cached, uncounted = read + written, total - all_input - output
     if cached > all_input or (uncounted == cached and uncounted != reasoning):
         all_input, uncounted = all_input + cached, uncounted - cached
     if uncounted > 0 and not (all_input or output):  # some hosts give embeddings only a total
         all_input = uncounted
     elif uncounted > 0:  # Gemini and xAI bill thinking that their output count leaves out
         output, reasoning = output + uncounted, max(reasoning, uncounted)
-    usage = Usage(all_input - cached, written, read, output, min(reasoning, output))
+    usage = Usage(all_input - cached, written, read, output, reasoning if reasoning < output else output)
     if written:
         _read_lifetimes(of_input, usage)
     if of_input.get("audio_tokens") or of_input.get("image_tokens") or of_input.get("video_tokens"):
@@ -104,7 +108,8 @@ def provider_by_shape(body: Fields, usage: Fields) -> str | None:
         return "deepseek"
     if "cost_in_usd_ticks" in usage:
         return "x_ai"
-    fingerprint = text(body.get("system_fingerprint")) or ""
-    if fingerprint == "fp_ollama":
-        return "ollama"
-    return "vllm" if "kv_transfer_params" in body or fingerprint.startswith("vllm") else None
+    if "kv_transfer_params" in body:
+        return "vllm"
+    if not isinstance(fingerprint := body.get("system_fingerprint"), str):
+        return None
+    return "ollama" if fingerprint == "fp_ollama" else "vllm" if fingerprint.startswith("vllm") else None

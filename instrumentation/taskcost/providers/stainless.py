@@ -8,10 +8,10 @@ from typing import Any
 
 from taskcost import faults
 from taskcost.metering.call import metered_above
-from taskcost.metering.exchange import NO_FIELDS, Api, Request, text
+from taskcost.metering.exchange import NO_FIELDS, Api, Request
 from taskcost.patching import Patch
 from taskcost.providers import flight
-from taskcost.providers.flight import Attempt, Flight, PollFlight
+from taskcost.providers.flight import Flight, PollFlight
 from taskcost.providers.hosts import host_of
 
 
@@ -53,25 +53,28 @@ class StainlessSdk:
     def _plan(self, kind: type[Flight], client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flight | None:
         try:
             # Middleware may send any number of requests for one call, or none, so there each attempt is metered.
-            if bool(getattr(client, "_middleware", None)) is not (kind is Attempt) or metered_above.get():
+            if (not getattr(client, "_middleware", None)) is kind.under_middleware or metered_above.get():
                 return None
             options = args[kind.options_at] if len(args) > kind.options_at else kwargs["options"]
-            api = self._plain.get(options.url) if options.method == "post" else None
+            given = options.__dict__
+            api = self._plain.get(given["url"]) if given["method"] == "post" else None
             if api is None:
                 api, is_poll = self._route(options.method.lower(), options.url)
                 if api is None:
                     return None
                 kind = PollFlight if is_poll else kind
-            body = options.json_data if isinstance(options.json_data, dict) else NO_FIELDS
-            if options.extra_json:
-                body = {**body, **options.extra_json}
-            host = host_of(client)
+            body = given["json_data"]
+            if not isinstance(body, dict):
+                body = NO_FIELDS
+            if extra := given["extra_json"]:
+                body = {**body, **extra}
+            host, model = host_of(client), body.get("model")
             request = Request(
                 api,
                 host.provider or self._package,
-                text(body.get("model")),
+                model if isinstance(model, str) else None,
                 body,
-                bool(kwargs.get("stream")),
+                kwargs.get("stream", False),
                 None,
                 host.region,
                 host.provider is None,

@@ -8,6 +8,8 @@ from support import provider as canned
 from support.provider import CLAUDE, CLAUDE_USD, GPT, GPT_USD
 from support.sdks import cost, tokens
 
+GPT_BATCH_USD = 0.00225  # a batch has no further discount for the cache
+
 
 def fresh(reply):
     return {key: value for key, value in reply.items() if not key.startswith("created")} | {"id": uuid.uuid4().hex}
@@ -16,16 +18,16 @@ def fresh(reply):
 @pytest.mark.parametrize(
     ("reply", "usd"),
     [
-        (fresh(canned.chat({"model": GPT})), GPT_USD),
-        (fresh(canned.responses({"model": GPT})), GPT_USD),
-        (anthropic.types.Message.construct(**fresh(canned.messages({"model": CLAUDE}))), CLAUDE_USD),
+        (fresh(canned.chat({"model": GPT})), GPT_BATCH_USD),
+        (fresh(canned.responses({"model": GPT})), GPT_BATCH_USD),
+        (anthropic.types.Message.construct(**fresh(canned.messages({"model": CLAUDE}))), CLAUDE_USD / 2),
     ],
 )
 def test_a_batch_result_counts_once_at_the_batch_rate(recorded, reply, usd):
     with taskcost.task() as task:
         for _ in range(2):
             taskcost.record(reply, tier="batch")
-    assert (cost(*recorded.calls), task.spent.usd) == ((usd / 2, "listed"), usd / 2)
+    assert (cost(*recorded.calls), task.spent.usd) == ((usd, "listed"), usd)
 
 
 def test_a_realtime_response(recorded):

@@ -91,7 +91,7 @@ async def test_a_stream_with_no_limit_is_closed_at_the_ceiling(provider, recorde
 
 def test_a_dollar_ceiling_refuses_what_cannot_be_metered(provider, recorded):
     with pytest.raises(taskcost.BudgetExceeded), taskcost.task(budget=TEN_CENTS):
-        provider.openai().fine_tuning.jobs.create(model=GPT, training_file="f")
+        provider.openai().post("/fine_tuning/jobs", body={"model": GPT}, cast_to=object)
     assert provider.seen == []
 
 

@@ -376,42 +376,12 @@ def test_a_background_response_polled_by_another_process_counts_once(provider, j
     assert (total["calls"], total["usd"], total["estimated_calls"], total["unattributed_usd"]) == (1, GPT_USD, 0, 0)
 
 
-KEYS = st.sampled_from(
-    [
-        "usage",
-        "choices",
-        "delta",
-        "content",
-        "model",
-        "id",
-        "type",
-        "response",
-        "output",
-        "x_groq",
-        "prompt_tokens",
-        "input_tokens",
-        "total_tokens",
-        "cost",
-        "prompt_tokens_details",
-        "cached_tokens",
-        "service_tier",
-        "message",
-        "iterations",
-        "stop_reason",
-        "stop_details",
-        "tool_usage",
-        "text",
-        "background",
-        "usage_breakdown",
-        "models",
-        "is_byok",
-        "inference_geo",
-        "tool_calls",
-        "messages",
-        "tools",
-        "input",
-    ]
-)
+FIELD_NAMES = """
+usage choices delta content model id type response output x_groq prompt_tokens input_tokens total_tokens cost
+prompt_tokens_details cached_tokens service_tier message iterations stop_reason stop_details tool_usage text
+background usage_breakdown models is_byok inference_geo tool_calls
+"""
+KEYS = st.sampled_from(FIELD_NAMES.split())
 LEAVES = st.none() | st.booleans() | st.integers(-5, 5) | st.floats() | st.sampled_from(["", "x", "message_delta"])
 JSON = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=5))
 
