@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import SupportsFloat
 
 from taskcost.context.state import Frame, current_frame
+from taskcost.context.threads import in_frame
 from taskcost.control.budget import Budget, Spend, extend_account
 from taskcost_semconv import attributes as names
 
@@ -51,11 +52,8 @@ class Task:
         frame = (frame if frame.task is self._frame.task else self._frame).copy()
         if frame.account:
             frame.account = extend_account(frame.account, budget, reason, frame)
-        token = current_frame.set(frame)
-        try:
+        with in_frame(frame):
             yield
-        finally:
-            current_frame.reset(token)
 
     def set(
         self,

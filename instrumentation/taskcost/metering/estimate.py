@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import marshal
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -21,18 +23,20 @@ _MEDIA_KEYS = frozenset({"data", "url", "image_url", "file_data", "bytes"})
 _MAX_PARTS = 5_000_000  # ends the walk of a body that contains itself
 
 
-class Content(NamedTuple):
+@dataclass(slots=True)
+class Content:
     """All that a request's body holds. Media are apart, as the length of their base64 says nothing of their tokens."""
 
     texts: list[str]
-    keys: list[Any]
-    numbers: list[Any]
+    labels: list[Any]  # keys and numbers
+    keys: set[Any]
     images: list[Any]
-    other_media: int
     unseen: bool  # whether some of it has no bound: a document, a recording, or an iterator that must not be consumed
-    parts: int
-    overhead: int
-    per_image: int
+    likely_tokens: int
+    most_tokens: int  # one for each byte of UTF-8, which no tokenizer exceeds
+    overhead: int = 0
+    per_image: int = 0
+    tools: Content | None = None  # in the totals, but not in the collections
 
 
 class Counted(NamedTuple):
@@ -44,6 +48,8 @@ class Counted(NamedTuple):
 
 # A call's budget and then its record both need its content, and one walk serves the two.
 _walked: dict[int, tuple[Request, Content]] = {}
+# Most of a request's parts are its tools' schemas, which seldom change, and are far quicker to compare than to walk.
+_toolboxes: deque[tuple[Any, Content]] = deque(maxlen=8)
 
 
 def tokens_in(characters: int) -> int:
@@ -51,31 +57,30 @@ def tokens_in(characters: int) -> int:
 
 
 def likely_input_tokens(request: Request) -> int:
-    _, content = _walked.pop(id(request), None) or (None, _walk(request))
-    return tokens_in(sum(map(len, content.texts))) + _LIKELY_MEDIA_TOKENS * (len(content.images) + content.other_media)
+    _, content = _walked.pop(id(request), None) or (None, _measure(request))
+    return content.likely_tokens
 
 
 def content_of(request: Request) -> Content:
-    content = _walk(request)
+    content = _measure(request)
     _walked.clear()
     _walked[id(request)] = request, content
     return content
 
 
-def most_input_tokens(content: Content) -> int:
-    """A token for each byte of UTF-8, which no tokenizer exceeds."""
-    try:
-        keys = "".join(content.keys)
-    except TypeError:  # JSON also allows numbers as keys
-        keys = "".join(map(str, content.keys))
-    size = 0
-    for text in ("".join(content.texts), keys, "".join(map(str, content.numbers))):
-        size += len(text) if text.isascii() else len(_utf8(text))
-    return size + _PER_PART * content.parts + content.overhead + content.per_image * len(content.images)
+def bytes_added(content: Content, earlier: Content) -> int | None:
+    """The most tokens by which a request can exceed an earlier one, or None unless it has only grown."""
+    if content.tools is earlier.tools and content.images[: len(earlier.images)] == earlier.images:
+        added = content.most_tokens - earlier.most_tokens
+        if added >= 0 and (
+            content.texts[: len(earlier.texts)] == earlier.texts or {*content.texts} >= {*earlier.texts}
+        ):
+            return added
+    return None
 
 
 def cautious_input_tokens(content: Content, earlier: Counted | None = None) -> int:
-    """Slower than `most_input_tokens`, and closer. What `earlier` also held is taken at its provider's count."""
+    """Slower than `most_tokens`, and closer. What `earlier` also held is taken at its provider's count."""
     texts, images, known = _strings(content), content.images, content.overhead
     if earlier and content.overhead <= earlier.content.overhead:
         before = _strings(earlier.content)
@@ -98,14 +103,15 @@ _AS_LETTERS = bytes.maketrans(b"vc", b"ll")
 def cautious_tokens(text: str) -> int:
     """A token for each byte, but for runs of common lower-case letters, which every tokenizer merges.
 
-    Such a run counts 0.4 a letter, 0.6 for its start, and 1 for each three vowels or consonants in a row, which
-    random letters are full of. A space before it is free.
+    Such a run counts 0.4 a letter and 0.6 for its start, and a space before it is free. Random letters merge less than
+    words do, so it counts 1 more for each 8 letters, and for each 3 vowels or consonants in a row.
     """
     classes = _utf8(text).translate(_LETTER_CLASSES)
     shape = b"o" + classes.translate(_AS_LETTERS)
     letters, after_space = shape.count(b"l"), shape.count(b" l")
-    runs, clusters = after_space + shape.count(b"ol"), classes.count(b"ccc") + classes.count(b"vvv")
-    return len(classes) - letters - after_space + clusters - (-(4 * letters + 6 * runs) // 10)
+    runs = after_space + shape.count(b"ol")
+    unwordlike = classes.count(b"ccc") + classes.count(b"vvv") + shape.count(b"l" * 8)
+    return len(classes) - letters - after_space + unwordlike + (4 * letters + 6 * runs + 9) // 10
 
 
 def _utf8(text: str) -> bytes:
@@ -113,11 +119,39 @@ def _utf8(text: str) -> bytes:
 
 
 def _strings(content: Content) -> list[str]:
-    return [*content.texts, *map(str, content.keys), *map(str, content.numbers)]
+    return [*content.texts, *map(str, content.labels), *(_strings(content.tools) if content.tools else ())]
 
 
-def _walk(request: Request) -> Content:
-    nodes: list[Any] = [request.body]
+def _measure(request: Request) -> Content:
+    body = request.body
+    tools = _toolbox(body["tools"]) if "tools" in body else None
+    content = _walk({**body, "tools": None} if tools else body)
+    content.overhead = _PER_REQUEST if _TOOLBOX_KEYS.isdisjoint(body) else _PER_REQUEST + _PER_TOOLBOX
+    if content.images:
+        content.per_image = _MOST_MINI_IMAGE_TOKENS if "4o-mini" in (request.model or "") else _MOST_IMAGE_TOKENS
+    content.most_tokens += content.overhead + content.per_image * len(content.images)
+    if tools:
+        content.tools = tools
+        content.likely_tokens += tools.likely_tokens
+        content.most_tokens += tools.most_tokens
+    return content
+
+
+def _toolbox(tools: Any) -> Content | None:
+    try:
+        for known, content in tuple(_toolboxes):
+            if known == tools:
+                return content
+        snapshot = marshal.loads(marshal.dumps(tools))  # the caller may change its own
+    except (ValueError, RecursionError):  # not plain data
+        return None
+    content = _walk(snapshot)
+    _toolboxes.appendleft((snapshot, content))
+    return content
+
+
+def _walk(root: Any) -> Content:
+    nodes: list[Any] = [root]
     texts: list[str] = []
     objects: list[Any] = []
     numbers: list[Any] = []
@@ -131,7 +165,9 @@ def _walk(request: Request) -> Content:
             nodes += node.values()
         elif kind is list:
             nodes += node
-        elif isinstance(node, int | float):
+        elif node is None:
+            pass
+        elif isinstance(node, (int, float)):
             numbers.append(node)
         elif isinstance(node, str):
             texts.append(node)
@@ -143,16 +179,28 @@ def _walk(request: Request) -> Content:
             nodes.append({key: value for key, value in fields(node).items() if value is not None})
         else:
             unseen = unseen or isinstance(node, Iterator)
-    keys = list(chain.from_iterable(objects))
-    images, others = _take_media(objects, texts) if not _MEDIA_KEYS.isdisjoint(keys) else ([], 0)
-    overhead = _PER_REQUEST if _TOOLBOX_KEYS.isdisjoint(request.body) else _PER_REQUEST + _PER_TOOLBOX
-    per_image = _MOST_MINI_IMAGE_TOKENS if images and "4o-mini" in (request.model or "") else _MOST_IMAGE_TOKENS
-    return Content(texts, keys, numbers, images, others, unseen or others > 0, len(nodes), overhead, per_image)
+    labels = list(chain.from_iterable(objects))
+    keys = set(labels)
+    images: list[Any] = []
+    others = 0 if _MEDIA_KEYS.isdisjoint(keys) else _take_media(objects, texts, images)
+    labels += map(str, numbers)
+    try:
+        labelling = "".join(labels)
+    except TypeError:  # JSON also allows numbers as keys
+        labelling = "".join(map(str, labels))
+    text = "".join(texts)
+    likely = tokens_in(len(text)) + _LIKELY_MEDIA_TOKENS * (len(images) + others)
+    most = _size(text) + _size(labelling) + _PER_PART * len(nodes)
+    return Content(texts, labels, keys, images, unseen or others > 0, likely, most)
 
 
-def _take_media(objects: list[Any], texts: list[str]) -> tuple[list[Any], int]:
-    """Takes inline media out of `texts`. Returns the images, and how many others there are."""
-    images, others = [], []
+def _size(text: str) -> int:
+    return len(text) if text.isascii() else len(_utf8(text))
+
+
+def _take_media(objects: list[Any], texts: list[str], images: list[Any]) -> int:
+    """Takes inline media out of `texts`, and puts the images in `images`. Returns how many others there are."""
+    others: list[Any] = []
     for part in objects:
         for key in _MEDIA_KEYS.intersection(part):
             media_type = _media_type(part, key)
@@ -160,7 +208,7 @@ def _take_media(objects: list[Any], texts: list[str]) -> tuple[list[Any], int]:
                 (images if media_type.startswith("image") else others).append(part[key])
     taken = {id(media) for media in (*images, *others)}
     texts[:] = [text for text in texts if id(text) not in taken]
-    return images, len(others)
+    return len(others)
 
 
 def _media_type(part: Mapping[str, Any], key: str) -> str | None:

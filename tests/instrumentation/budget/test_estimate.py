@@ -12,11 +12,11 @@ import pytest
 
 from taskcost.metering.estimate import (
     Counted,
+    bytes_added,
     cautious_input_tokens,
     cautious_tokens,
     content_of,
     likely_input_tokens,
-    most_input_tokens,
 )
 from taskcost.metering.exchange import Api, Request
 
@@ -47,6 +47,8 @@ TEXTS = {
     "short words": drawn(string.ascii_lowercase + " " * 8),
     "syllables": drawn([c + v for c in "bcdfghlmnprstwy" for v in "aeiou"]),
     "closed syllables": drawn([c + v + d for c in "bcdfghlmnprstwy" for v in "aeiouy" for d in "bcdfghpwy"]),
+    "made-up words": drawn([c + v for c in "bcdfghlmnprstwy" for v in "aeiou"] + [" "] * 20),
+    "harsh words": drawn([c + v + d for c in "bcdfghlmnprstwy" for v in "aeiouy" for d in "bcdfghpwy"] + [" "] * 300),
     "dna": drawn("acgt"),
     "printable": drawn(string.printable),
     "chinese": drawn([chr(code) for code in range(0x4E00, 0x9FA0)]),
@@ -76,7 +78,7 @@ def request(*content, model="m", **more):
 
 
 def bounds(of):
-    return cautious_input_tokens(content_of(of)), most_input_tokens(content_of(of))
+    return cautious_input_tokens(content_of(of)), content_of(of).most_tokens
 
 
 @pytest.mark.parametrize("kind", TEXTS)
@@ -103,6 +105,16 @@ def test_what_a_provider_has_counted_is_not_estimated_again():
     assert 2100 < estimate(ENGLISH, "Hello", "7" * 100) < 2150
     assert estimate(ENGLISH, "Hello", ENGLISH) > 2000 + cautious_tokens(ENGLISH)
     assert estimate("Hello") < 100
+
+
+def test_only_a_request_that_has_grown_is_measured_by_its_growth():
+    tools = [{"name": "look_up"}]
+    earlier = content_of(request(ENGLISH, "Hello", tools=tools))
+    assert 100 < bytes_added(content_of(request(ENGLISH, "Hello", "7" * 100, tools=tools)), earlier) < 130
+    assert bytes_added(content_of(request("7" * len(ENGLISH), "Hello", "!", tools=tools)), earlier) is None
+    tools[0]["description"] = "7" * 100
+    changed = content_of(request(ENGLISH, "Hello", tools=tools))
+    assert (bytes_added(changed, earlier), changed.most_tokens > earlier.most_tokens + 100) == (None, True)
 
 
 @pytest.mark.parametrize(

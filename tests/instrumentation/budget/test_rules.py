@@ -25,7 +25,7 @@ quotes = st.builds(
     st.integers(0, 20),
     st.integers(1, 3),
     st.integers(1, 300),
-    st.just(16),
+    *map(st.just, (16, 0, 0, True)),
 )
 shares = st.floats(0, 1)
 has_holds = precondition(lambda machine: machine.open)

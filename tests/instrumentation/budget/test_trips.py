@@ -192,6 +192,15 @@ def test_an_unpriced_model_is_refused_only_under_a_dollar_ceiling(till, ask, not
     assert reasons(recorded) == ["budget_exhausted", "completed"]
 
 
+def test_a_call_whose_reply_cannot_be_priced_is_not_repeated_under_a_dollar_ceiling(provider, recorded):
+    provider.answer = lambda *_: {"text": "Hello"}
+    transcribe = provider.openai().audio.transcriptions.create
+    with taskcost.task(budget=Budget(usd=1)), pytest.raises(BudgetExceeded, match="has no price"):
+        for _ in range(3):
+            transcribe(model="whisper-1", file=b"RIFF")
+    assert [call["taskcost.cost.source"] for call in recorded.calls] == ["unpriced"]
+
+
 @pytest.mark.parametrize("enforce", [True, False])
 def test_a_fault_of_ours_fails_closed(till, ask, monkeypatch, enforce):
     monkeypatch.setattr(admission, "quote", lambda *_: 1 / 0)

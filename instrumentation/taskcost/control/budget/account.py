@@ -47,7 +47,10 @@ class Entry:
 
     partial: Any = None
     duties: frozenset[tuple[str, str]] = frozenset()
-    collected_at = -1
+    collected_at = -1  # `State.ended` when dropped streams were last looked for
+    unpriced: frozenset[str | None] = (
+        frozenset()
+    )  # kinds of call that have rates, but whose replies could not be priced
     refused: frozenset[Run] = frozenset()
     _counts: dict[tuple[Run | None, str | None], Counted] | None = None
 
@@ -128,7 +131,6 @@ class Account:
             (paid_nanos, paid_tokens), self.prepaid = (*self.prepaid, (0, 0))[0], self.prepaid[1:]
         for book, path in self.seats:
             with contextlib.suppress(Unavailable):
-                book.here().post(("limit", path))
                 book.here().post(("charge", path, nanos - paid_nanos, 0, tokens - paid_tokens))
 
     def carry(self) -> Any:
@@ -214,7 +216,7 @@ class Account:
         except Exception as error:
             if not (reasons := self._reasons(error)):
                 return self._uncapped()
-        announce = functools.partial(contextvars.copy_context().run, trips.announce, self, frame, *reasons)
+        announce = functools.partial(trips.announce, self, frame, *reasons)
         trip, hook = await _aside(store, announce) if store else announce()
         if awaitable := trips.call_hook(hook, trip):
             await awaitable
@@ -265,7 +267,7 @@ async def _aside(store: Any, work: Callable[[], Any], undo: Callable[[], None] |
     """Wait for a store on one of its threads. If the caller is cancelled meanwhile, `undo` follows the work."""
     import asyncio
 
-    future = store.threads.submit(work)
+    future = store.threads.submit(contextvars.copy_context().run, work)
     try:
         return await asyncio.wrap_future(future)
     except asyncio.CancelledError:

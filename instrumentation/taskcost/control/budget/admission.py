@@ -11,18 +11,19 @@ from taskcost.control.budget import trips
 from taskcost.control.budget.books import Book, process
 from taskcost.control.budget.hold import CallHold, Grant, Hold, ToolHold, caller_holds, count_in
 from taskcost.control.budget.quote import quote
-from taskcost.control.budget.rules import LIFTED, TASK, Guard, Quote, State, Verdict
+from taskcost.control.budget.rules import LIFTED, TASK, Balance, Guard, Quote, State, Verdict
 from taskcost.control.budget.terms import Unavailable
-from taskcost.metering.estimate import Content, cautious_input_tokens, content_of, most_input_tokens
+from taskcost.metering.estimate import Content, bytes_added, cautious_input_tokens, content_of
 
 if TYPE_CHECKING:
     from taskcost.context.state import Frame
     from taskcost.control.budget.account import Account
     from taskcost.metering.exchange import Request
 
-# Input is held at a token for each byte while that takes under this share of what is left, and else counted closely.
-_ROUGH_SHARE = 1 / 16
+# Input is held at a token for each byte while that takes under one part in this many of what is left.
+_ROUGH_PARTS = 16
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
+_UNUSED = Balance()
 _numbers = itertools.count()
 
 
@@ -46,27 +47,30 @@ class Admission:
         if request is None:
             self.quote = Quote(None, nanos, 0)
             return
-        self.content = content_of(request)
-        self.quote = quote(request, self.content, most_input_tokens(self.content))
-        nanos, tokens = self.quote.nanos / _ROUGH_SHARE, self.quote.tokens / _ROUGH_SHARE
-        for book, path in account.seats:
-            for key, max_nanos, _, max_tokens, mode in path:
-                if balance := book.state.balances.get(key):  # a glance without the lock is good enough for this
-                    max_nanos = min(max_nanos, balance.max_nanos) - balance.nanos
-                    max_tokens = min(max_tokens, balance.max_tokens) - balance.tokens
-                if (nanos > max_nanos or tokens > max_tokens) and mode != LIFTED:
-                    self._count_closely()
+        content = self.content = content_of(request)
+        doubtful = content.most_tokens
+        self.quote = quote(request, content, doubtful)
+        if self._is_tight(doubtful):
+            earlier = account.entry.last_count(frame, request.model)
+            added = bytes_added(content, earlier.content) if earlier else None
+            if earlier and added is not None and not self._is_tight(added):
+                self.quote = quote(request, content, earlier.tokens + added, self.quote)
+            else:
+                self._count_closely()
 
     def attempt(self) -> bool:
         """True where every book has given a hold. Otherwise nothing is held, and it must wait or raises Refused."""
         if self._patient and self._blocked_at and self._still_blocked(*self._blocked_at):
             return False
         self.id, asked, book = f"{process.id}:{next(_numbers)}", self.quote, None
+        if asked.kind in self.account.entry.unpriced:
+            asked = asked._replace(priced=False)
         try:
             for seat, path in self.account.seats:
                 try:
                     book = seat.here()
-                    verdict = self._ask(book, path, asked)
+                    verdict = self._known_refusal(book, path, asked) if book.shelf else None
+                    verdict = verdict or book.ask(("ask", self.id, path, asked, self._patient))
                 except Unavailable as error:
                     if any(guard.refuses for guard in path):
                         raise Refused(seat, TASK, *error.args) from None
@@ -81,7 +85,7 @@ class Admission:
                     return False
                 self.grants.append(Grant(book, path, verdict))
                 if verdict.watched:
-                    self._watched.append((book, *verdict.watched))
+                    self._watched.append((book, verdict.watched[0], verdict.watched[1]))
                 if verdict.dimension and asked.limit is not None:
                     asked = asked._replace(limit=verdict.output)
         except BaseException:
@@ -110,7 +114,8 @@ class Admission:
         for watched in self._watched:
             trips.would_trip(self.account, self.frame, *watched)
         tallies = self.account.tallies
-        count_in(tallies, 0, 1, 0)
+        if tallies:
+            count_in(tallies, 0, 1, 0)
         if self.request is None:
             return ToolHold(tallies, self.grants, self.quote.nanos)
         return CallHold(self, on_thread) if self.grants else Hold(tallies)
@@ -120,14 +125,10 @@ class Admission:
             book, path, verdict = self.grants.pop()
             book.post(("withdraw", self.id) if self.request else ("charge", path, -verdict.nanos, -1, 0))
 
-    def _ask(self, book: Book, path: tuple[Guard, ...], asked: Quote) -> Verdict:
-        if book.shelf and book.state.is_tripped(path):
-            # A loop that ignores a trip must not fill the store with its attempts.
-            known = book.read(lambda state: state.judge(path, asked, True))
-            if known.answer == "no":
-                return known
-        verdict: Verdict = book.ask(("ask", self.id, path, asked, self._patient))
-        return verdict
+    def _known_refusal(self, book: Book, path: tuple[Guard, ...], asked: Quote) -> Verdict | None:
+        """A loop that ignores a trip must not fill the store with its attempts."""
+        known = book.read(lambda state: state.judge(path, asked, True)) if book.state.is_tripped(path) else None
+        return known if known and known.answer == "no" else None
 
     def _still_blocked(self, book: Book, path: tuple[Guard, ...], asked: Quote) -> bool:
         def blocked(state: State) -> bool:
@@ -138,11 +139,29 @@ class Admission:
         except Unavailable:
             return False
 
+    def _is_tight(self, doubtful: int) -> bool:
+        """Whether it would matter if this many of the input's tokens were held for in vain."""
+        tokens = doubtful * _ROUGH_PARTS
+        nanos = tokens * self.quote.nanos // self.quote.tokens
+        for book, path in self.account.seats:
+            for key, max_nanos, _, max_tokens, mode in path:
+                balance = book.state.balances.get(key) or _UNUSED  # a glance without the lock is good enough for this
+                nanos_then, tokens_then = balance.nanos + nanos, balance.tokens + tokens
+                if mode != LIFTED and (
+                    nanos_then > max_nanos
+                    or nanos_then > balance.max_nanos
+                    or tokens_then > max_tokens
+                    or tokens_then > balance.max_tokens
+                ):
+                    return True
+        return False
+
     def _count_closely(self) -> None:
         if self.request and self.content and not self._close:
             self._close = True
             earlier = self.account.entry.last_count(self.frame, self.request.model)
-            self.quote = quote(self.request, self.content, cautious_input_tokens(self.content, earlier))
+            tokens = min(self.quote.tokens, cautious_input_tokens(self.content, earlier))
+            self.quote = quote(self.request, self.content, tokens, self.quote)
 
     def _cause(self, dimension: str) -> str:
         if dimension == "unpriced" and self.request and not self.request.model:

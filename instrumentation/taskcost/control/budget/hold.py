@@ -10,14 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from taskcost import faults
 from taskcost.control.budget import trips
 from taskcost.control.budget.books import Book, process
-from taskcost.control.budget.rules import TASK, Guard, Quote, Verdict
+from taskcost.control.budget.rules import FIRST_ALLOWANCE, TASK, Guard, Verdict
 from taskcost.control.budget.terms import Unavailable
 from taskcost.metering.estimate import CHARACTERS_PER_TOKEN, Counted, likely_input_tokens
 from taskcost_semconv import attributes as names
 
 if TYPE_CHECKING:
-    from taskcost.context.state import Frame
-    from taskcost.control.budget.account import Account
     from taskcost.control.budget.admission import Admission
 
 _LOWERED_TO = names.CONTROL + "budget.lowered_to"
@@ -87,32 +85,36 @@ class ToolHold(Hold):
 
 # The grants of the caller's own open holds: those of its context, which its children inherit, and of its thread.
 _in_context: ContextVar[tuple[list[Grant], ...]] = ContextVar("taskcost.holds", default=())
-_in_thread = threading.local()
+
+
+class _InThread(threading.local):
+    holds: tuple[list[Grant], ...] = ()
+
+
+_in_thread = _InThread()
 
 
 def caller_holds(book: Book, on_thread: bool) -> bool:
-    own = _in_context.get() + (getattr(_in_thread, "holds", ()) if on_thread else ())
+    own = _in_context.get() + (_in_thread.holds if on_thread else ())
     return any(grant.book is book for grants in own for grant in tuple(grants))
 
 
 class CallHold(Hold):
+    _lowered: Grant | None = None
+
     def __init__(self, admission: Admission, on_thread: bool) -> None:
-        self._account: Account = admission.account
-        self._frame: Frame = admission.frame
-        self._quote: Quote = admission.quote
-        self._tallies, self._id, self._request = self._account.tallies, admission.id, admission.request
-        self._content = admission.content
+        self._account, self._frame, self._id = admission.account, admission.frame, admission.id
+        self._request, self._content, self._quote = admission.request, admission.content, admission.quote
         grants = self._grants = admission.grants  # emptied when the hold ends
-        # Each book was asked for no more than the one before it gave, so the last to give less gave the least.
-        self._lowered = next((grant for grant in reversed(grants) if grant.verdict.dimension), None)
         if self._quote.limit is None:
-            self._lowered = None
             self.stream_allowance = self._quote.answers * min(grant.verdict.output for grant in grants)
-        elif self._lowered:
-            self.output_limit = self._lowered.verdict.output
+        else:
+            for grant in grants:  # each book was asked for no more than the one before it gave
+                if grant.verdict.dimension:
+                    self._lowered, self.output_limit = grant, grant.verdict.output
         _in_context.set((*filter(None, _in_context.get()), grants))
         if on_thread:
-            _in_thread.holds = (*filter(None, getattr(_in_thread, "holds", ())), grants)
+            _in_thread.holds = (*filter(None, _in_thread.holds), grants)
 
     def extend(self, output_tokens: int) -> None:
         answers, allowed = self._quote.answers, []
@@ -133,7 +135,8 @@ class CallHold(Hold):
 
     def settle(self, nanos: int, tokens: int, attributes: dict[str, Any], truncated: bool = False) -> Exception | None:
         try:
-            count_in(self._tallies, nanos, 0, tokens)
+            if tallies := self._account.tallies:
+                count_in(tallies, nanos, 0, tokens)
             self._charge(nanos, tokens, attributes)
             if self._lowered:
                 attributes[_LOWERED_TO] = self.output_limit
@@ -154,31 +157,31 @@ class CallHold(Hold):
         output, request = attributes.get(names.OUTPUT_TOKENS, 0), self._request
         assert request and self._content
         if attributes.get(names.COST_SOURCE) == "unpriced" and self._quote.priced:
+            self._account.entry.unpriced |= {self._quote.kind}
             self._end_at(None)
         elif not attributes.get(names.USAGE_ESTIMATED):
             self._end_at((nanos, tokens, output))
             if not self._quote.hidden_tokens and tokens > output:
                 self._account.entry.note_count(self._frame, request.model, Counted(self._content, tokens - output))
-        elif request.stream:
-            # A provider stops when its stream is closed. Allow for a token in every character that arrived.
-            quote = self._quote
-            unseen = (CHARACTERS_PER_TOKEN - 1) * output
-            more_nanos, more_tokens = unseen * quote.rate // quote.answers, unseen
-            if tokens - output == likely_input_tokens(request):  # the provider did not count the input either
-                more_tokens += max(0, quote.tokens - (tokens - output))
-                more_nanos += quote.nanos * (more_tokens - unseen) // quote.tokens
-            most = self._grants[-1].verdict
-            cautious_nanos, cautious_tokens = (
-                min(nanos + more_nanos, most.nanos),
-                min(tokens + more_tokens, most.tokens),
-            )
-            self._end_at((max(nanos, cautious_nanos), max(tokens, cautious_tokens), None))
-        else:  # the provider may well have finished, and billed, an answer that never arrived
+        elif request.stream or output:
+            self._end_at(self._cautious(nanos, tokens, output, tokens - output == likely_input_tokens(request)))
+        else:  # the provider may well finish, and bill, an answer that never arrives
             if request.body.get("background"):
-                self._account.prepaid += (
-                    (self._grants[-1].verdict.nanos - nanos, self._grants[-1].verdict.tokens - tokens),
-                )
+                most = self._grants[-1].verdict
+                self._account.prepaid += ((most.nanos - nanos, most.tokens - tokens),)
             self._end_at(None)
+
+    def _cautious(self, nanos: int, tokens: int, output: int, input_guessed: bool) -> tuple[int, int, None]:
+        """For an answer that nobody counted: a token for each character seen, or if none was, unseen reasoning."""
+        quote, most = self._quote, self._grants[-1].verdict
+        more_output = (CHARACTERS_PER_TOKEN - 1) * output if output > 1 else FIRST_ALLOWANCE
+        more_input = max(0, quote.tokens - (tokens - output)) if input_guessed else 0
+        more_nanos = more_output * quote.rate // quote.answers + more_input * quote.nanos // quote.tokens
+        return (
+            max(nanos, min(nanos + more_nanos, most.nanos)),
+            max(tokens, min(tokens + more_output + more_input, most.tokens)),
+            None,
+        )
 
     def _end_at(self, cost: tuple[int, int, int | None] | None) -> None:
         """With no cost given, all that was held is charged."""

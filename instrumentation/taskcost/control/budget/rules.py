@@ -18,7 +18,6 @@ ENFORCED, WATCHED, LIFTED = range(3)
 
 # Output tokens to hold for a request that states no limit: before any answer has been seen, and at least.
 FIRST_ALLOWANCE, LEAST_ALLOWANCE = 4096, 1024
-_MAX_LESSONS = 64
 
 Move = Sequence[Any]
 
@@ -64,7 +63,8 @@ class Verdict(NamedTuple):
     tokens: int = 0
 
 
-class Lesson(NamedTuple):
+@dataclass(slots=True)
+class Lesson:
     """What earlier calls of one kind showed: the most that one cost beyond its quote, and their answers' lengths."""
 
     calls: int = 0
@@ -136,12 +136,7 @@ class State:
             self.charge(path, nanos, 1, 0)
         elif answer == "go":
             self.holds[hold_id] = _Held(path, quote, nanos, tokens, output)
-            for guard in path:
-                balance = self.balances[guard[0]]
-                balance.steps += 1
-                balance.held_steps += 1
-                balance.held_nanos += nanos
-                balance.held_tokens += tokens
+            self._shift(path, (0, 1, 0), (nanos, 1, tokens))
         elif answer == "no" and dimension not in ("busy", "unpriced"):
             self.trip(key, dimension)
         return verdict
@@ -149,13 +144,19 @@ class State:
     def judge(self, path: Sequence[Guard], quote: Quote, patient: bool) -> Verdict:
         """What `ask` would answer, changing nothing. A caller that is not `patient` makes do with what is free."""
         kind, nanos, tokens, rate, answers, limit, least, hidden_nanos, hidden_tokens, priced = quote
-        calls, extra_nanos, extra_tokens, shortest, longest = self.lessons.get(kind, _NO_LESSON)
-        nanos, tokens = nanos + extra_nanos, tokens + extra_tokens
-        allowance = max(LEAST_ALLOWANCE, 2 * longest) if calls else FIRST_ALLOWANCE
-        wanted = allowance if limit is None else limit
-        if calls > 1 or extra_nanos or extra_tokens or (calls and limit is None):
-            least = max(least, shortest)  # less than any answer so far would be paid for only to be cut short
-        least = min(least, wanted)
+        lesson = self.lessons.get(kind, _NO_LESSON)
+        calls, nanos, tokens = lesson.calls, nanos + lesson.extra_nanos, tokens + lesson.extra_tokens
+        wanted = limit
+        if wanted is None:
+            wanted = max(LEAST_ALLOWANCE, 2 * lesson.longest) if calls else FIRST_ALLOWANCE
+        if (
+            calls
+            and lesson.shortest > least
+            and (calls > 1 or limit is None or lesson.extra_nanos or lesson.extra_tokens)
+        ):
+            least = lesson.shortest  # less than any answer so far would be paid for only to be cut short
+        if least > wanted:
+            least = wanted
         if hidden_tokens:
             hidden_nanos = max(0 if calls else hidden_nanos, self.dearest[0])
             hidden_tokens = max(0 if calls else hidden_tokens, self.dearest[1])
@@ -232,7 +233,7 @@ class State:
         held.output += more
         held.nanos += more * rate
         held.tokens += more * answers
-        self._shift_held(held.path, more * rate, 0, more * answers)
+        self._shift(held.path, (0, 0, 0), (more * rate, 0, more * answers))
         return Verdict("go", held.output, nanos=held.nanos, tokens=held.tokens)
 
     def settle(self, hold_id: str, nanos: int, tokens: int, output: int | None) -> None:
@@ -244,8 +245,7 @@ class State:
         if held.lapsed:
             self.charge(held.path, nanos - held.nanos, 0, tokens - held.tokens)
         else:
-            self._shift_held(held.path, -held.nanos, -1, -held.tokens)
-            self.charge(held.path, nanos, 0, tokens)
+            self._shift(held.path, (nanos, 0, tokens), (-held.nanos, -1, -held.tokens))
         if output is not None:
             self._learn(held, nanos, tokens, output)
 
@@ -261,15 +261,10 @@ class State:
         if held and not held.lapsed:
             held.lapsed = True
             self.ended += 1
-            self._shift_held(held.path, -held.nanos, -1, -held.tokens)
-            self.charge(held.path, held.nanos, 0, held.tokens)
+            self._shift(held.path, (held.nanos, 0, held.tokens), (-held.nanos, -1, -held.tokens))
 
     def charge(self, path: Sequence[Guard], nanos: int, steps: int, tokens: int) -> None:
-        for guard in path:
-            if balance := self.balances.get(guard[0]):
-                balance.nanos += nanos
-                balance.steps += steps
-                balance.tokens += tokens
+        self._shift(path, (nanos, steps, tokens), (0, 0, 0))
 
     def trip(self, key: str, dimension: str) -> None:
         balance = self.balances.setdefault(key, Balance())
@@ -288,28 +283,30 @@ class State:
         balance.nanos, balance.steps = max(balance.nanos, nanos), max(balance.steps, steps)
         balance.tokens, balance.tripped = max(balance.tokens, tokens), balance.tripped or tripped
 
-    def _shift_held(self, path: Sequence[Guard], nanos: int, steps: int, tokens: int) -> None:
+    def _shift(self, path: Sequence[Guard], spent: tuple[int, int, int], held: tuple[int, int, int]) -> None:
         for guard in path:
-            balance = self.balances[guard[0]]
-            balance.held_nanos += nanos
-            balance.held_steps += steps
-            balance.held_tokens += tokens
+            balance = self.balances.get(guard[0]) or self.balances.setdefault(guard[0], Balance())
+            balance.nanos += spent[0]
+            balance.steps += spent[1]
+            balance.tokens += spent[2]
+            balance.held_nanos += held[0]
+            balance.held_steps += held[1]
+            balance.held_tokens += held[2]
 
     def _learn(self, held: _Held, nanos: int, tokens: int, output: int) -> None:
         kind, quoted_nanos, quoted_tokens, rate, answers, limit = held.quote[:6]
         if nanos > self.dearest[0] or tokens > self.dearest[1]:
             self.dearest = max(self.dearest[0], nanos), max(self.dearest[1], tokens)
-        calls, extra_nanos, extra_tokens, shortest, longest = self.lessons.get(kind, _NO_LESSON)
-        if calls or len(self.lessons) < _MAX_LESSONS:
-            length = -(-output // answers) if answers else 0
-            foreseen = length if limit is None else min(length, limit)
-            self.lessons[kind] = Lesson(
-                calls + 1,
-                max(extra_nanos, nanos - quoted_nanos - foreseen * rate),
-                max(extra_tokens, tokens - quoted_tokens - foreseen * answers),
-                min(shortest, length),
-                max(longest, length),
-            )
+        lesson = self.lessons.get(kind) or self.lessons.setdefault(kind, Lesson())
+        lesson.calls += 1
+        length = -(-output // answers)
+        foreseen = length if limit is None or length < limit else limit
+        if (extra := nanos - quoted_nanos - foreseen * rate) > lesson.extra_nanos:
+            lesson.extra_nanos = extra
+        if (extra := tokens - quoted_tokens - foreseen * answers) > lesson.extra_tokens:
+            lesson.extra_tokens = extra
+        if not lesson.shortest <= length <= lesson.longest:
+            lesson.shortest, lesson.longest = min(lesson.shortest, length), max(lesson.longest, length)
 
 
 def _fit(nanos: int, tokens: int, rate: int, answers: int) -> tuple[int, str]:

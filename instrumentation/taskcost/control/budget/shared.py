@@ -53,7 +53,7 @@ class SharedShelf(Shelf):
         self.threads = ThreadPoolExecutor(8, "taskcost-budget")
         self.tended: set[SharedBook] = set()  # those with holds or unsent moves of ours
         self._process_id = process.id
-        self._keeper: threading.Thread | None = None
+        self._keeper_due = threading.Lock()  # never released
         self._failed_at, self._failure = -_PAUSE_SECONDS, ""
 
     def here(self) -> Shelf:
@@ -78,21 +78,19 @@ class SharedShelf(Shelf):
         if time.monotonic() - self._failed_at < _PAUSE_SECONDS:
             raise Unavailable("store", self._failure)
 
-    def tend(self, book: SharedBook) -> None:
-        self.tended.add(book)
-        if self._keeper is None:
-            with process.lock:
-                if self._keeper is None:
-                    self._keeper = threading.Thread(target=self._keep, name="taskcost-budget-lease", daemon=True)
-                    self._keeper.start()
-                    atexit.register(self._flush)
+    def keep_lease(self) -> None:
+        if self._keeper_due.acquire(blocking=False):
+            threading.Thread(target=self._keep, name="taskcost-budget-lease", daemon=True).start()
+            atexit.register(self._flush)
 
     def _keep(self) -> None:
         while True:
             time.sleep(LEASE_SECONDS / 4)
             if self.tended:
+                process.inside.book = True  # a finaliser must not come back into the client's own locks
                 with contextlib.suppress(Unavailable):
                     self.command("SET", _WORKER_KEY + process.id, "", "PX", round(LEASE_SECONDS * 1000))
+                del process.inside.book
                 self._flush()
 
     def _flush(self) -> None:
@@ -114,6 +112,10 @@ class SharedBook(Book):
     def here(self) -> Book:
         return self if self.process_id == process.id else self.shelf.here().open(self.task_id)
 
+    def ask(self, move: Move) -> Any:
+        self.shelf.keep_lease()
+        return super().ask(move)
+
     def post(self, move: Move) -> None:
         if self.process_id != process.id:
             return
@@ -131,12 +133,19 @@ class SharedBook(Book):
 
     def flush(self, tidy: bool = False) -> None:
         """What cannot be sent now stays in the outbox, and is tried again on every renewal of the lease."""
+        # A finaliser may be holding a lock that the book's holder needs, so it must not wait for ever.
+        if process.inside.__dict__ or not self._lock.acquire(timeout=2 * _TIMEOUT_SECONDS):
+            return
         try:
-            self._alone(self._flush, tidy)
+            process.inside.book = True
+            self._flush(tidy)
         except Unavailable:
             pass
         except Exception:
             faults.note("settling a budget")
+        finally:
+            process.inside.__dict__.clear()
+            self._lock.release()
 
     def _flush(self, tidy: bool) -> None:
         if self._outbox:
@@ -165,7 +174,7 @@ class SharedBook(Book):
     def _exchange(self, move: Move | None) -> Any:
         self.shelf.check()
         if move:
-            self.shelf.tend(self)
+            self.shelf.tended.add(self)
         posted = [self._outbox.popleft() for _ in range(len(self._outbox))]
         try:
             while (new := self._send([*posted, move] if move else posted)) is None:
