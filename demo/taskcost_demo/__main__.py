@@ -23,7 +23,7 @@ _TASKCOST = (sys.executable, "-m", "taskcost_processor")
 
 def main() -> None:
     parser = argparse.ArgumentParser("taskcost demo", description="Run a simulated agent under two step caps.")
-    parser.add_argument("--tickets", type=int, default=300, help="for each cap (default: %(default)s)")
+    parser.add_argument("--tickets", type=int, default=240, help="for each cap (default: %(default)s)")
     parser.add_argument("--keep", type=Path, metavar="FILE", help="keep the demo's ledger in this new file")
     options = parser.parse_args()
     if options.tickets < 1:

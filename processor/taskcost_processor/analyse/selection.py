@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from taskcost_processor.analyse.terms import IN_PERIOD, PENDING, SETTLED, Parameters, Terms
@@ -24,7 +24,8 @@ def settled_only(*sides: Row) -> bool:
 
 def octave(column: str) -> str:
     """SQL for a number's band, where each band starts at twice the one before. Nothing and less share the lowest."""
-    return f"CASE WHEN {column} > 0 THEN floor(ln({column}) / ln(2) + 1e-9) WHEN {column} <= 0 THEN -9999 END"
+    band = f"least(1023, floor(ln({column}) / ln(2) + 1e-9))"
+    return f"CASE WHEN {column} > 0 THEN {band} WHEN {column} <= 0 THEN -9999 END"
 
 
 def labelled(parameters: Parameters) -> tuple[str, dict[str, str]]:
@@ -37,7 +38,7 @@ def labelled(parameters: Parameters) -> tuple[str, dict[str, str]]:
 class Selection:
     where: str  # a condition on `task_total`
     sql: dict[str, Any]  # its parameters
-    described: dict[str, Any] = field(default_factory=dict)  # for the answer
+    described: dict[str, Any]  # for the answer
 
     @classmethod
     def read(cls, session: Session, terms: Terms, parameters: Parameters) -> Selection:

@@ -51,7 +51,8 @@ def counted(count: int, noun: str) -> str:
 
 def not_exact(row: Mapping[str, Any]) -> str:
     inexact = f"{row['unpriced_calls']:,} unpriced and {row['estimated_calls']:,} estimated"
-    return f"Not exact: {inexact} of {counted(row['calls'], 'call')}."
+    heading = "Not exact" if row["unpriced_calls"] or row["estimated_calls"] else "Exact"
+    return f"{heading}: {inexact} of {counted(row['calls'], 'call')}."
 
 
 def visible(text: object) -> str:

@@ -21,7 +21,7 @@ from taskcost_processor.publish.formats import (
 Answer = dict[str, Any]
 Spell = Callable[[Any], str]
 
-TIME_PARTS = {"model": "model", "tool": "tools", "waiting": "waiting between attempts", "rest": "the rest"}
+TIME_PARTS = {"model": "model", "tool": "tools", "waiting": "between attempts", "rest": "the rest"}
 
 
 class Cell(NamedTuple):

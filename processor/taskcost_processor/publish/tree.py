@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from taskcost_processor.publish.formats import counted, not_exact, number, seconds, usd, visible
+from taskcost_processor.publish.formats import counted, not_exact, seconds, usd, visible
 
 _MOST_STEPS_IN_A_RUN = 200
 _DEEPEST = 20  # a branch below this starts again at the top
@@ -23,7 +23,7 @@ class Node:
 
 def task_tree(task: dict[str, Any]) -> Node:
     labels = {"type": task.get("type"), "variant": task.get("variant")}
-    labels |= {"value": None if task.get("value") is None else number(task["value"])} | task.get("tags", {})
+    labels |= {"value": None if task.get("value") is None else f"{task['value']:.10g}"} | task.get("tags", {})
     described = [visible(f"{name}={label}") for name, label in labels.items() if label is not None]
     root = Node(visible(task["task_id"]), usd(task["usd"]), described, task.get("trace_id"))
     nodes: dict[str, Node] = {}

@@ -8,9 +8,11 @@ from taskcost_processor.publish.formats import counted, number, percent, ranged,
 from taskcost_processor.publish.tables import Answer, Cell, Line, Table
 
 
-def levers_table(levers: Answer) -> Table:
+def levers_table(levers: Answer, settled: bool) -> Table:
     def line(name: str, effect: str, entry: Answer) -> Line:
-        return Line(name, [Cell(effect), Cell(number(entry["tasks"])), Cell(ranged(entry, "success_rate", percent))])
+        known = entry["settled_success_rate"] if settled else None
+        success = ranged(entry, "success_rate", percent) if known is None else percent(known)
+        return Line(name, [Cell(effect), Cell(number(entry["tasks"])), Cell(success)])
 
     return Table(["Lever", "What it did", "Tasks", "Their success"], [line(*lever) for lever in _levers(levers)])
 

@@ -23,6 +23,7 @@ from taskcost_processor.publish.formats import (
 )
 from taskcost_processor.publish.tables import TIME_PARTS, Answer
 from taskcost_processor.publish.terminal.console import console, table
+from taskcost_processor.publish.terminal.fitting import fitted
 
 _WIDE = 125  # columns; in fewer, an interval goes under its figure
 _COLOURS = {"saving": "green", "transfer": "red", "dearer": "red", "tradeoff": "yellow", "inconclusive": "default"}
@@ -33,7 +34,7 @@ def print_comparison(answer: Answer) -> None:
     out.print(
         f"{visible(sides[1]['name'])} against {visible(sides[0]['name'])}: {_which_tasks(answer)}\n", style="bold"
     )
-    out.print(_drawn(tables.comparison(answer)), "")
+    out.print(_drawn(tables.comparison(answer), out.width), "")
     verdict = (f"Verdict: {answer['verdict']}. ", f"bold {_COLOURS[answer['verdict']]}")
     out.print(Text.assemble(verdict, visible(answer["reason"])))
     _print_all(f"Warning: {visible(warning)}" for warning in answer["warnings"])
@@ -60,12 +61,13 @@ def print_tail(answer: Answer) -> None:
         out.print(f"Time per successful task: {seconds(total['seconds_per_success'])} ({', '.join(parts)}).\n")
     for made in (tables.by_value(answer["by_value"]), tables.dearest_runs(answer["dearest_runs"])):
         if made.lines:
-            out.print(_drawn(made), "")
-    dearest = table("Dearest tasks", "Cost", "Status", "Runs", "Calls", "Trace")
+            rows = [[line.label, *(cell.text for cell in line.cells)] for line in made.lines]
+            out.print(fitted(made.headings, rows, out.width), "")
+    dearest = table("Dearest tasks", "Cost", "Status", "Calls", "Trace")
     dearest.columns[-1].no_wrap = True  # to be copied whole
     for task in answer["dearest_tasks"]:
-        counts = number(task["runs"]), number(task["calls"])
-        dearest.add_row(visible(task["task_id"]), usd(task["usd"]), task["status"], *counts, visible(task["trace_id"]))
+        figures = usd(task["usd"]), task["status"], number(task["calls"])
+        dearest.add_row(visible(task["task_id"]), *figures, visible(task["trace_id"]))
     out.print(dearest, "")
     return _print_all([*tables.basis_notes(answer), *_price_notes(answer), not_exact(total)])
 
@@ -103,10 +105,12 @@ def print_whatif(answer: Answer) -> None:
     return _print_all(f"- {assumption}" for assumption in answer["assumptions"])
 
 
-def _drawn(source: tables.Table) -> Table:
-    made, gap = table(*source.headings), " " if console().width >= _WIDE else "\n"
+def _drawn(source: tables.Table, width: int) -> Table:
+    made, aside = table(*source.headings), " ({})"
+    if width < _WIDE:
+        made.padding, made.columns[0].max_width, aside = (0, 0, 0, 1), max(19, width - 61), "\n{}"
     for line in source.lines:
-        cells = (Text.assemble(cell.text, (f"{gap}({cell.aside})" if cell.aside else "", "dim")) for cell in line.cells)
+        cells = (Text.assemble(cell.text, (cell.aside and aside.format(cell.aside), "dim")) for cell in line.cells)
         made.add_row("  " * line.indented + line.label, *cells, style="bold" if line.strong else None)
     return made
 
