@@ -6,6 +6,7 @@ from genai_prices.data_snapshot import get_snapshot
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from support.needs import ROOT
 from taskcost_semconv.cost import UNPRICED, Cost
 from taskcost_semconv.pricing import PriceBook, PriceFileError
 from taskcost_semconv.times import to_ns
@@ -166,3 +167,22 @@ def test_a_malformed_price_file_names_the_cause(book, text, cause):
 def test_the_parts_of_a_reported_cost_add_up_to_it(parts, total):
     cost = Cost(*parts, "listed").as_reported(total)
     assert (cost.total, min(cost[:5]) >= 0) == (total, True)
+
+
+def test_the_price_file_in_the_docs(book):
+    own = book((ROOT / "docs/prices.md").read_text().split("```toml\n")[1].split("```")[0])
+    million = Usage(input=10**6, output=10**6)
+    assert usd(own, million, "support-prod", "azure.ai.openai", "gpt-4") == (10.5, "custom")
+    assert usd(own, million, "qwen3:32b", "ollama") == (0.25, "custom")
+    assert usd(own, Usage(input=10**6, output=10**6, region="eu"), "gpt-4o", "openai") == (11.55, "custom")
+
+
+def test_a_bedrock_profile_is_unpriced_until_it_has_an_alias(book):
+    arn = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/a1b2"
+    aliased = book(f'[aliases]\n"{arn}" = "global.anthropic.claude-sonnet-4-6"')
+    assert usd(LISTED, Usage(10**6), arn, "aws.bedrock") == (0, "unpriced")
+    assert usd(aliased, Usage(10**6), arn, "aws.bedrock") == (3, "listed")
+
+
+def test_a_model_can_be_free(book):
+    assert usd(book("[models.m]\ninput = 0\noutput = 0"), Usage(9, output=9), "m", "vllm") == (0, "custom")

@@ -11,6 +11,7 @@ import openai
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from openai.lib import responses_tool_runner
 from websockets.sync import server as websocket_server
 
 import taskcost
@@ -393,3 +394,16 @@ def test_no_reply_breaks_an_adapter_or_gives_a_negative_count(body):
             read(body, reply := Reply())
             usage = reply.usage
             assert usage is None or min(usage.input, usage.cache_write, usage.cache_read, usage.output) >= 0
+
+
+def test_each_round_of_a_tool_runner_is_a_call(provider, recorded):
+    asked = {"type": "function_call", "id": "fc", "call_id": "c", "name": "look_up", "arguments": "{}"}
+    first = {"id": "resp_0", "output": [asked | {"status": "completed"}]}
+    provider.answer = lambda _, body: canned.responses(body) | (first if len(provider.seen) == 1 else {})
+    tool = {"type": "function", "name": "look_up", "parameters": {"type": "object"}, "strict": False}
+    runner = responses_tool_runner.ResponsesToolRunner(
+        functions=[responses_tool_runner.RegisteredFunction(tool, lambda *_: "found")]
+    )
+    with taskcost.task() as task:
+        runner.run(provider.openai(), {"model": GPT, "input": "Hello"}, max_steps=3)
+    assert (len(recorded.calls), task.spent.usd) == (2, 2 * GPT_USD)
