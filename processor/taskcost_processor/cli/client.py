@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import time
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 from taskcost_processor.cli.app import DEFAULT_STORE
-from taskcost_processor.errors import UserError
+from taskcost_processor.errors import StoreUnavailable, UserError
 
 LOCAL_ENDPOINT = "http://localhost:4418"
+_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
+_ANSWER_SECONDS = 900
+_BUSY_PAUSES = (1, 2, 4, 8, 15)
 
 
 class Client:
     def __init__(self, store: str | None, endpoint: str | None) -> None:
         # Where both are set, the one that was typed beats the one from the environment.
         store_was_typed = store != os.environ.get("TASKCOST_STORE")
-        self._endpoint = None if (endpoint or "").lower() == "none" else endpoint
-        self._store = store if store_was_typed or not self._endpoint else None
+        endpoint = None if (endpoint or "").lower() == "none" else endpoint
+        self.store = store if store_was_typed or not endpoint else None
+        self._endpoint = (endpoint or LOCAL_ENDPOINT).rstrip("/").removesuffix("/v1/traces")
 
     def get(self, path: str, **parameters: object) -> Any:
         return self.request("GET", path, b"", parameters)
@@ -29,9 +35,27 @@ class Client:
     def request(self, method: str, path: str, body: bytes, parameters: dict[str, object]) -> Any:
         """`path` is as in the table of routes. Returns JSON values, or the bytes of any other document."""
         given = {name: str(value) for name, value in parameters.items() if value is not None}
-        if self._store:
-            return _from_store(self._store, method, path, body, given)
-        return _from_processor(self._endpoint or LOCAL_ENDPOINT, method, path, body, given)
+        if self.store:
+            return _from_store(self.store, method, path, body, given)
+        if "{id}" in path:
+            path = path.replace("{id}", quote(given.pop("id"), safe="", errors="backslashreplace"))
+        query = urlencode(given, errors="backslashreplace")
+        content_type, content = _exchange(self._endpoint, method, f"{path}?{query}", body, _JSON)
+        return json.loads(content) if content_type == _JSON else content
+
+    def export(self, request: bytes) -> bytes:
+        """Sends a trace request to the running processor, waiting while that is busy, and returns its reply."""
+        for pause in _BUSY_PAUSES:
+            with contextlib.suppress(StoreUnavailable):
+                return self._export(request)
+            time.sleep(pause)
+        return self._export(request)
+
+    def _export(self, request: bytes) -> bytes:
+        content_type, reply = _exchange(self._endpoint, "POST", "/v1/traces", request, _PROTOBUF)
+        if content_type != _PROTOBUF:
+            raise UserError(f"{self._endpoint} did not answer in OTLP. Check that it is a taskcost processor.")
+        return reply
 
 
 def print_json(answer: Any) -> None:
@@ -39,38 +63,65 @@ def print_json(answer: Any) -> None:
 
 
 def _from_store(store: str, method: str, path: str, body: bytes, parameters: dict[str, str]) -> Any:
-    from contextlib import closing
-
     from taskcost_processor.server.processor import Document, Processor
     from taskcost_processor.server.routes import ROUTES
 
     (route,) = (route for route in ROUTES if (route.method, route.path) == (method, path))
-    with closing(Processor(store, create=method == "POST", prices=os.environ.get("TASKCOST_PRICES"))) as processor:
+    processor = Processor(store, create=method == "POST", prices=os.environ.get("TASKCOST_PRICES"))
+    with contextlib.closing(processor):
         answer = route.answer(processor, parameters, body)
     return answer.content if isinstance(answer, Document) else answer
 
 
-def _from_processor(endpoint: str, method: str, path: str, body: bytes, parameters: dict[str, str]) -> Any:
+def _exchange(endpoint: str, method: str, target: str, body: bytes, content_type: str) -> tuple[str, bytes]:
+    import http.client
     import urllib.error
     import urllib.request
 
-    if "{id}" in path:
-        path = path.replace("{id}", quote(parameters.pop("id"), safe=""))
-    headers = {"Content-Type": "application/json"}
-    if token := os.environ.get("TASKCOST_TOKEN"):
+    if not endpoint.startswith(("http://", "https://")) or "@" in endpoint:
+        raise UserError(f"--endpoint must be a URL such as {LOCAL_ENDPOINT}. A token goes in TASKCOST_TOKEN.")
+    headers = {"Content-Type": content_type}
+    if token := os.environ.get("TASKCOST_TOKEN", "").strip():
+        if not (token.isascii() and token.isprintable()):
+            raise UserError("TASKCOST_TOKEN must be ASCII on one line. Check how it was copied.")
         headers["Authorization"] = f"Bearer {token}"
-    url = f"{endpoint.rstrip('/')}{path}?{urlencode(parameters)}"
     try:
-        with urllib.request.urlopen(urllib.request.Request(url, body or None, headers, method=method)) as reply:
-            return json.load(reply) if reply.headers.get_content_type() == "application/json" else reply.read()
+        request = urllib.request.Request(endpoint + target, body or None, headers, method=method)
+        with _opener(endpoint).open(request, timeout=_ANSWER_SECONDS) as reply:
+            return reply.headers.get_content_type(), reply.read()
     except urllib.error.HTTPError as error:
-        if error.headers.get_content_type() == "application/json":
-            raise UserError(json.load(error).get("error", error.reason)) from None
+        unknown = f"{endpoint} answered {error.code}. Check that it is a taskcost processor."
+        message = _message(error.headers.get_content_type(), error.read()) or unknown
+        raise (StoreUnavailable if error.code == 503 else UserError)(message) from None
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        why = getattr(error, "reason", error)
+        if untrusted := getattr(why, "verify_message", None):
+            raise UserError(f"cannot trust {endpoint} ({untrusted}). Name its authority in SSL_CERT_FILE.") from None
         raise UserError(
-            f"{endpoint} answered {error.code} {error.reason}. Check that it is a taskcost processor."
-        ) from None
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"no processor answers at {endpoint} ({getattr(error, 'reason', error)}). Start one with `taskcost serve`, "
+            f"no processor answers at {endpoint} ({why!s:.80}). Start one with `taskcost serve`, "
             f"or open a ledger with --store {DEFAULT_STORE}."
         ) from None
+
+
+def _opener(endpoint: str) -> Any:
+    """It follows no redirect, and takes no proxy to this machine: either would hand the token to someone else."""
+    import urllib.request
+
+    from taskcost_processor.addresses import is_loopback
+
+    opener = urllib.request.OpenerDirector()
+    opener.add_handler(urllib.request.ProxyHandler({} if is_loopback(urlsplit(endpoint).hostname) else None))
+    opener.add_handler(urllib.request.HTTPHandler())
+    opener.add_handler(urllib.request.HTTPSHandler())
+    opener.add_handler(urllib.request.HTTPErrorProcessor())
+    opener.add_handler(urllib.request.HTTPDefaultErrorHandler())
+    return opener
+
+
+def _message(content_type: str, content: bytes) -> str | None:
+    from google.protobuf.message import DecodeError
+    from google.rpc.status_pb2 import Status
+
+    with contextlib.suppress(ValueError, TypeError, KeyError, DecodeError):
+        return str(Status.FromString(content).message if content_type == _PROTOBUF else json.loads(content)["error"])
+    return None

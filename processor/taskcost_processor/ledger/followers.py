@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import pyarrow as pa
-
-from taskcost_processor.ledger import forward_queue
+from taskcost_processor.ledger import forward_queue, publishing, running_totals
 from taskcost_processor.ledger.engine import Session
 
-TABLES: dict[str, pa.Schema] = {**forward_queue.TABLES}
+TABLES = {**forward_queue.TABLES, **publishing.TABLES, **running_totals.TABLES}
 
 
 def follow(session: Session) -> None:
     """Called once tasks have been derived again.
 
-    `task_before` and `task_after` hold the changed rows of `task_total`; `model_before` and `model_after` hold those
-    of `task_model`, for the tasks whose spans changed.
+    `task_before` and `task_after` hold the touched rows of `task_total`; `model_before` and `model_after` hold those
+    of `task_model`, for the tasks in `changed`, whose spans changed; `observed_now` holds the new observations.
     """
+    running_totals.follow(session)
+    publishing.follow(session)

@@ -1,0 +1,105 @@
+"""Which spans go on to the trace backend, and how much of each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from taskcost_processor.receive import wire
+from taskcost_semconv import attributes as names
+
+# On the resource of all that we send: the ledgers that it has passed through, so that a loop ends.
+FORWARDED_BY = "taskcost.forwarded_by"
+# gRPC receivers take 4 MiB by default.
+REQUEST_BYTES = 2**20
+
+_MARK, _RECORD_ID, _FORWARDED_BY = (name.encode() for name in (names.FORWARD, names.RECORD_ID, FORWARDED_BY))
+_KNOWN = {name.encode() for name in names.MEANINGS} - {_MARK}
+_KNOWN_PREFIXES = tuple(name for name in _KNOWN if name.endswith(b"."))
+_RESOURCE_PREFIXES = (b"service.", b"deployment.", b"telemetry.", b"host.", b"k8s.", b"cloud.", b"container.id")
+_MAX_NAME_BYTES = 256
+
+
+class Selected(NamedTuple):
+    records: list[bytes]  # requests that hold no prompt, and may wait in the ledger
+    whole: list[bytes]  # requests that may hold anything
+
+
+def select(requests: Sequence[bytes], ledger_id: str, everything: bool) -> Selected:
+    records: list[bytes] = []
+    whole: list[bytes] = []
+    for request in requests:
+        if not everything and _MARK not in request:
+            continue
+        for resource in wire.Request.FromString(request).resource_spans:
+            if not _stamp(resource.resource, ledger_id.encode()):
+                continue
+            for scope in resource.scope_spans:
+                marked, others = [], []
+                for span in scope.spans:
+                    flags = {pair.key: pair.value.bool_value for pair in span.attributes}
+                    if flags.get(_MARK):
+                        marked.append(span)
+                    elif everything and not (_RECORD_ID in flags and _is_direct_copy(scope, span)):
+                        others.append(span)
+                whole += _requests(resource, scope, others)
+                if marked:
+                    records += _requests(*_bare(resource, scope), map(_reduced, marked))
+    return Selected(*([b"".join(parts) for parts in in_runs(found)] for found in (records, whole)))
+
+
+def in_runs(parts: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """Runs that fit in one request. Requests put end to end are one request."""
+    run: list[bytes] = []
+    size = 0
+    for part in parts:
+        if run and size + len(part) > REQUEST_BYTES:
+            yield run
+            run, size = [], 0
+        run.append(part)
+        size += len(part)
+    if run:
+        yield run
+
+
+def _is_direct_copy(scope: Any, span: Any) -> bool:
+    """The SDK sends every record here itself, sampled or not. Only the copy that the application's exporter sends
+    belongs in the backend, and an exporter always sets the flag that says whether the parent is remote."""
+    return bool(scope.scope.name == b"taskcost" and not span.flags)
+
+
+def _stamp(resource: Any, ledger_id: bytes) -> bool:
+    """False if it has been here before."""
+    stamp = next((pair for pair in resource.attributes if pair.key == _FORWARDED_BY), None)
+    passed = stamp.value.string_value.split(b",") if stamp else []
+    (stamp or resource.attributes.add(key=_FORWARDED_BY)).value.string_value = b",".join([*passed, ledger_id])
+    return ledger_id not in passed
+
+
+def _bare(resource: Any, scope: Any) -> tuple[Any, Any]:
+    kept = _kept(resource.resource, lambda key: key == _FORWARDED_BY or key.startswith(_RESOURCE_PREFIXES))
+    library = {"name": scope.scope.name, "version": scope.scope.version}
+    return type(resource)(resource={"attributes": kept}), type(scope)(scope=library)
+
+
+def _reduced(span: Any) -> Any:
+    """Any sender can set the mark, so only what is known to hold no prompt is kept."""
+    copied = ("trace_id", "span_id", "parent_span_id", "flags", "kind", "start_time_unix_nano", "end_time_unix_nano")
+    return type(span)(
+        **{field: getattr(span, field) for field in copied},
+        name=span.name[:_MAX_NAME_BYTES].decode(errors="ignore").encode(),
+        attributes=_kept(span, lambda key: key in _KNOWN or key.startswith(_KNOWN_PREFIXES)),
+        links=[{"trace_id": link.trace_id, "span_id": link.span_id} for link in span.links],
+        status={"code": span.status.code},
+    )
+
+
+def _kept(holder: Any, wanted: Callable[[bytes], bool]) -> list[Any]:
+    return [pair for pair in holder.attributes if wanted(pair.key)]
+
+
+def _requests(resource: Any, scope: Any, spans: Iterable[Any]) -> Iterator[bytes]:
+    for run in in_runs(wire.delimited(b"\x12", span.SerializeToString()) for span in spans):
+        above = type(resource)(resource=resource.resource, schema_url=resource.schema_url).SerializeToString()
+        library = type(scope)(scope=scope.scope, schema_url=scope.schema_url).SerializeToString()
+        yield wire.delimited(b"\x0a", above + wire.delimited(b"\x12", library + b"".join(run)))
