@@ -1,0 +1,155 @@
+"""Watches litellm's streams where they are read, so that the caller keeps litellm's own objects.
+
+It has a class for each API and way of reaching it, so a class is patched when its first stream is seen.
+"""
+
+from __future__ import annotations
+
+import inspect
+import json
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import wrapt
+
+from taskcost import faults, patching
+from taskcost.control.budget import BudgetExceeded
+from taskcost.metering.call import Call
+from taskcost.metering.streams import StreamMeter
+from taskcost.providers.flight import _may_be_billed
+from taskcost.providers.litellm_apis import Chat, amend_reply
+from taskcost.providers.litellm_trips import carrying
+
+_METER = "_taskcost_litellm_meter"
+
+
+def may_be_billed(error: BaseException) -> bool:
+    """litellm gives a status to every error, even one where no reply came, so the error underneath decides."""
+    chain: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in chain:
+        chain.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    if any("Connect" in (name := type(link).__name__) and name != "APIConnectionError" for link in chain):
+        return any(isinstance(link, ConnectionResetError) for link in chain)
+    lost = (link for link in chain if not type(link).__module__.startswith("litellm"))
+    return getattr(error, "status_code", None) in (408, 504) or any(
+        _may_be_billed(link, getattr(link, "status_code", None)) for link in lost
+    )
+
+
+def is_stream(result: Any) -> bool:
+    return hasattr(type(result), "__next__") or hasattr(type(result), "__anext__")
+
+
+def is_watched(result: Any) -> bool:
+    return _METER in getattr(result, "__dict__", ())
+
+
+def watched(call: Call, stream: Any) -> Any:
+    if inspect.isasyncgen(stream):
+        return _Meter(call).watch_async(stream)
+    if inspect.isgenerator(stream):
+        return _Meter(call).watch(stream)
+    if type(stream).__module__.startswith("openai"):  # a transcription's, which is read through its iterator
+        meter = _Meter(call)
+        stream._iterator = (meter.watch_async if hasattr(stream, "__aiter__") else meter.watch)(stream._iterator)
+        stream._taskcost_meter = meter  # for the patch of its `close`
+        return stream
+    kind: type = type(stream)
+    _patch(kind)
+    own = vars(stream)
+    setattr(stream, _METER, _Meter(call, own.get("chunks"), own.get("completion_stream", True) is not None))
+    return stream
+
+
+class _Meter(StreamMeter):
+    def __init__(self, call: Call, kept_chunks: list[Any] | None = None, connected: bool = True) -> None:
+        super().__init__(call)
+        self._kept_chunks, self._unread, self._connected = kept_chunks, b"", connected
+        self.reading = False  # litellm closes a stream itself just before it says how the stream ended
+
+    def __del__(self) -> None:
+        self.end()
+
+    def shows(self, event: Any) -> bool:
+        self._connected = True
+        if not isinstance(event, bytes | str):
+            super().shows(event)
+        else:  # server-sent events, cut anywhere
+            *lines, self._unread = (self._unread + (event.encode() if isinstance(event, str) else event)).split(b"\n")
+            for line in lines:
+                if line.startswith(b"data:"):
+                    with suppress(ValueError):
+                        super().shows(json.loads(line[5:]))
+        amend_reply(self.call.request, self.call.reply)
+        return True
+
+    def end(self, error: BaseException | None = None, exhausted: bool = False) -> Exception | None:
+        call, kept, self._kept_chunks = self.call, self._kept_chunks, None
+        # Some providers' streams connect when they are first read.
+        if isinstance(error, Exception) and not self._connected and not kept and not may_be_billed(error):
+            call.finish_unbilled(error)
+        if kept and isinstance(api := call.request.api, Chat):
+            try:
+                api.read_kept_chunks(kept, exhausted, call.reply)
+                amend_reply(call.request, call.reply)
+            except Exception:
+                faults.note("reading a stream")
+        return call.finish(error)
+
+    def stopped(self, error: BaseException) -> None:
+        exhausted = isinstance(error, StopIteration | StopAsyncIteration)
+        trip = self.end(None if exhausted else error, exhausted)
+        if trip and exhausted:
+            with carrying():
+                raise trip from None
+
+
+def _next(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    meter = vars(stream).get(_METER)
+    if meter is None or meter.reading:
+        return wrapped(*args, **kwargs)
+    meter.reading = True
+    try:
+        meter.shows(event := wrapped(*args, **kwargs))
+        return event
+    except BaseException as error:
+        meter.stopped(error)
+        if isinstance(error, BudgetExceeded) and hasattr(stream, "close"):
+            stream.close()
+        raise
+    finally:
+        meter.reading = False
+
+
+async def _next_async(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    meter = vars(stream).get(_METER)
+    if meter is None or meter.reading:
+        return await wrapped(*args, **kwargs)
+    meter.reading = True
+    try:
+        meter.shows(event := await wrapped(*args, **kwargs))
+        return event
+    except BaseException as error:
+        meter.stopped(error)
+        if isinstance(error, BudgetExceeded) and hasattr(stream, "aclose"):
+            await stream.aclose()
+        raise
+    finally:
+        meter.reading = False
+
+
+def _close(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (meter := vars(stream).get(_METER)) and not meter.reading:
+        meter.end()
+    return wrapped(*args, **kwargs)
+
+
+@cache
+def _patch(kind: type) -> None:
+    for name, wrapper in (("__next__", _next), ("__anext__", _next_async), ("close", _close), ("aclose", _close)):
+        method = inspect.getattr_static(kind, name, None)
+        if method is not None and getattr(method, "_self_wrapper", None) is not wrapper:
+            setattr(kind, name, wrapt.FunctionWrapper(method, wrapper, enabled=patching.is_active))
