@@ -57,6 +57,7 @@ class BodyMeter(StreamMeter):
         self._ready = bytearray()  # what the caller is yet to be given
         self._stop: Exception | None = None
         self._pulling = False
+        self._take: Callable[[bytes], None]
         content_type = response.headers.get("content-type", "")
         if "amazon.eventstream" in content_type:
             from botocore.eventstream import EventStreamBuffer  # type: ignore[import-untyped]
