@@ -75,6 +75,7 @@ def brief(sums: Row, terms: Terms) -> dict[str, Any]:
     tasks, successes, pending, cost = sums["tasks"], sums["successes"], sums["pending"], sums["cost"]
     people, why_not = _people_cost(sums, terms)
     loaded = None if people is None else cost + people
+    seconds = sums["elapsed_ns"] / SECOND
 
     def if_pending(low: float | None, high: float | None) -> dict[str, float | None] | None:
         return {"low": low, "high": high} if pending else None
@@ -94,7 +95,8 @@ def brief(sums: Row, terms: Terms) -> dict[str, Any]:
             _usd_per(loaded, successes + pending), _usd_per(_if_pending_fail(loaded, pending, terms), successes)
         ),
         "success_rate_range": if_pending(ratio(successes, tasks), ratio(successes + pending, tasks)),
-        "seconds_per_success": ratio(sums["elapsed_ns"], successes * SECOND),
+        "seconds_per_success": ratio(seconds, successes),
+        "seconds_per_success_range": if_pending(ratio(seconds, successes + pending), ratio(seconds, successes)),
     }
 
 

@@ -83,7 +83,7 @@ def _under(effect: Effect, sums: Row, actual: Row, terms: Terms) -> dict[str, An
         become: effect.successes_lost + effect.pending_stopped,
     }
     capped = brief(sums | {name: sums[name] + change for name, change in changes.items()}, terms)
-    del capped["seconds_per_success"]  # time is not replayed
+    del capped["seconds_per_success"], capped["seconds_per_success_range"]  # time is not replayed
     return {
         "tasks_stopped": effect.tasks_stopped,
         "successes_lost": effect.successes_lost,

@@ -104,7 +104,7 @@ def _segments(heading: str, named: list[tuple[str, Answer]]) -> Table:
             usd(row["usd"], beside=spend),
             ranged(row, "usd_per_success", usd),
             ranged(row, "loaded_usd_per_success", usd),
-            seconds(row["seconds_per_success"]),
+            ranged(row, "seconds_per_success", seconds),
         ]
         return Line(name, [Cell(text) for text in texts])
 

@@ -22,7 +22,7 @@ def test_the_headline_follows_what_is_known(books):
 
     books.send(*tasks("a", 10, accepted=5, failed=None, start=YOUNG))
     assert text(books, "h1") == "A successful task cost $1.0000 to $2.0000."
-    assert "Provisional: 5 of 10 tasks" in text(books)
+    assert "Provisional: 5 of 10 tasks" in text(books) and "Time per success1.0 s to 2.0 s" in text(books)
 
     books.send(*tasks("a", 5, accepted=0, failed="escalated"))
     assert text(books, "h1") == "No task has succeeded, after $5.0000 spent."

@@ -69,20 +69,23 @@ def _trend(
     xs = [round((slot + 0.5) * width, 2) for slot in slots]
     names = [_when(time, step, times[0].date() == times[-1].date()) for time in times]
 
-    def least(point: dict[str, Any], key: str) -> float | None:
-        return point[f"{key}_range"]["low"] if point["provisional"] else point[key]  # type: ignore[no-any-return]
+    def ends(point: dict[str, Any], key: str) -> tuple[float | None, float | None]:
+        span = point[f"{key}_range"]
+        return (span["low"], span["high"]) if span else (point[key], point[key])
 
-    heights = [least(point, key) or 0 for key in series.values() for point in points]
-    scale = _Scale([1] if spell is percent else [height * 1.05 for height in heights])
+    lows, highs = zip(*(ends(point, key) for key in series.values() for point in points), strict=True)
+    # A worst case can be many times anything that happened, and would flatten the rest.
+    highest_low, highest = (max(filter(None, values), default=0) for values in (lows, highs))
+    scale = _Scale([1 if spell is percent else 1.05 * max(highest_low, min(highest, 3 * highest_low))])
     bars, lines, dots, half = [], [], [], min(1.2, width / 4)
     for name, key in series.items():
         before: Mark | None = None
         for point, x, when in zip(points, xs, names, strict=True):
-            low, title = least(point, key), f"{when}: {ranged(point, key, spell)}, {counted(point['tasks'], 'task')}"
+            low, high = ends(point, key)
+            title = f"{when}: {ranged(point, key, spell)}, {counted(point['tasks'], 'task')}"
             if low is None or point["provisional"]:
                 before = None
                 if low is not None:
-                    high = point[f"{key}_range"]["high"]
                     top = min(0 if high is None else scale(high), scale(low) - 1)
                     bars.append(Mark(f"{name} provisional", x - half, top, x + half, scale(low), title))
                 continue
