@@ -11,6 +11,8 @@ def main() -> None:
 
         app(prog_name="taskcost")
     except ModuleNotFoundError as error:
+        if (error.name or "").startswith("taskcost"):
+            raise
         extra = "postgres" if (error.name or "").startswith("psycopg") else "processor"
         sys.exit(f"taskcost: this needs {error.name}, which the `{extra}` extra brings: pip install '.[{extra}]'")
     except (UserError, StoreUnavailable) as error:
