@@ -74,3 +74,14 @@ def test_early_exit(run):
     assert report["total"]["calls"] == 1 + 3 + 3
     for row in ("goal satisfied 1 1 100.0%", "no progress 1 1 0.0%", "diminishing returns 1 1 100.0%"):
         assert row in text
+
+
+def test_budget(run, provider):
+    def billed_as_asked(path, body):
+        tokens = len(body["messages"][0]["content"]) // 4, min(300, body["max_tokens"])
+        return chat(body, {"prompt_tokens": tokens[0], "completion_tokens": tokens[1], "total_tokens": sum(tokens)})
+
+    report, text = run("budget", billed_as_asked)
+    assert report["total"]["calls"] == len(provider.seen)
+    assert 0.04 < report["total"]["usd"] <= 0.05 + 0.02  # the ceiling and the hand-off's extension
+    assert "tripped on usd 1 1 0.0% extended 1 1 0.0%" in text

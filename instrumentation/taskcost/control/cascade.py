@@ -89,7 +89,8 @@ class Cascade:
                             raise
                         why = "error"
                         continue
-                    first_usd = first_usd if tier else measured.usd
+                    if not tier and (usd := measured.usd) is not None:
+                        first_usd = float(f"{usd:.3g}")  # only a weight, and few values are quick to group by
                     if top or not (failed := await self._failed_check(mode, answer, validate, confidence)):
                         result = "top" if top else "accepted"
                         return answer

@@ -20,7 +20,7 @@ def goal_satisfied(condition: object) -> bool:
     """Whether `condition`, your own test that the task is done, is true."""
     if callable(condition) or inspect.isawaitable(condition):
         raise TypeError("goal_satisfied takes the result of your test: call the test, and await it if it is async")
-    return bool(condition) and _exit("goal_satisfied", "completed")
+    return bool(condition) and _exit("goal_satisfied")
 
 
 class NoProgress:
@@ -30,7 +30,7 @@ class NoProgress:
     """
 
     def __init__(self, steps: int = 3) -> None:
-        self._streak = _Streak(steps, "no_progress", "no_progress")
+        self._streak = _Streak(steps, "no_progress")
         self._seen: OrderedDict[bytes, None] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -59,7 +59,7 @@ class DiminishingReturns:
         if not 0 < epsilon < math.inf:
             raise ValueError(f"epsilon must be a number above 0, not {epsilon!r:.40}")
         self._epsilon, self._best = epsilon, -math.inf
-        self._streak = _Streak(steps, "diminishing_returns", "completed")
+        self._streak = _Streak(steps, "diminishing_returns")
 
     def __call__(self, score: float) -> bool:
         """Higher is better."""
@@ -70,22 +70,28 @@ class DiminishingReturns:
 
 
 class _Streak:
-    def __init__(self, steps: int, reason: str, ended: names.EndedReason) -> None:
+    def __init__(self, steps: int, reason: str) -> None:
         if isinstance(steps, bool) or not isinstance(steps, int) or steps < 1:
             raise ValueError(f"steps must be a whole number, 1 or more, not {steps!r:.40}")
-        self._steps, self._reason, self._ended, self._length = steps, reason, ended, 0
+        self._steps, self._reason, self._length = steps, reason, 0
 
     def add(self, idle: bool) -> bool:
-        run = current_frame.get().run
-        if not idle and self._length >= self._steps and run and run.ended_reason == self._ended:
-            run.ended_reason = None  # the loop went on, and got somewhere
+        if not idle and self._length >= self._steps and self._reason == "no_progress":
+            _change_reason("no_progress", None)  # the loop went on, and got somewhere
         self._length = self._length + 1 if idle else 0
-        return _exit(self._reason, self._ended) if self._length == self._steps else self._length > self._steps
+        return _exit(self._reason) if self._length == self._steps else self._length > self._steps
 
 
-def _exit(reason: str, ended: names.EndedReason) -> bool:
-    run = current_frame.get().run
-    if run and run.ended_reason != "budget_exhausted":
-        run.ended_reason = ended
+def _exit(reason: str) -> bool:
+    """A run that is given no reason ends `completed`, unless an error follows, which must not be hidden."""
+    if reason == "no_progress":
+        _change_reason(None, "no_progress")
+    elif reason == "goal_satisfied":
+        _change_reason("no_progress", None)
     Event("exit", reason).end(reason=reason)
     return True
+
+
+def _change_reason(before: names.EndedReason | None, after: names.EndedReason | None) -> None:
+    if (run := current_frame.get().run) and run.ended_reason == before:
+        run.ended_reason = after

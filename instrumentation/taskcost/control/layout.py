@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from taskcost.control.prefixes import watch_prefixes
+from taskcost.metering.exchange import fields
 
 Api = Literal["anthropic", "openai", "openai-responses", "bedrock"]
 Block = dict[str, Any]
@@ -135,9 +136,9 @@ def _openai(parts: _Parts, responses: bool) -> Block:
         name = "output" if turn.get("type") == "function_call_output" else "content"
         content = turn.get(name)
         blocks = [{"type": text_type, "text": content}] if content and isinstance(content, str) else content
-        if not isinstance(blocks, list) or not blocks or blocks[-1].get("type") != text_type:
+        if not isinstance(blocks, list) or not blocks or fields(blocks[-1]).get("type") != text_type:
             return turn
-        return {**turn, name: [*blocks[:-1], {**blocks[-1], "prompt_cache_breakpoint": {"mode": "explicit"}}]}
+        return {**turn, name: [*blocks[:-1], {**fields(blocks[-1]), "prompt_cache_breakpoint": {"mode": "explicit"}}]}
 
     head = [("system", parts.system), ("user", "\n\n".join(parts.context))]
     messages = [*(marked({"role": role, "content": text}) for role, text in head if text), *parts.messages]

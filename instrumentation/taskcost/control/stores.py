@@ -157,7 +157,7 @@ class RedisStore(Store):
             self._tried(lock.release, None)
 
         def keep() -> Release:
-            threading.Thread(target=renew, name="taskcost-cache-claim", daemon=True).start()
+            self._tried(threading.Thread(target=renew, name="taskcost-cache-claim", daemon=True).start, None)
             return released.set
 
         return keep

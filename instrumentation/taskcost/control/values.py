@@ -101,7 +101,7 @@ def _tree(value: Any, canonical: bool) -> Any:
 def _fields(kind: Any) -> list[str]:
     if issubclass(kind, Enum):
         return []
-    if dataclasses.is_dataclass(kind) and not issubclass(kind, dict | list | set):
+    if not issubclass(kind, dict | list | set) and dataclasses.is_dataclass(kind):
         return [field.name for field in dataclasses.fields(kind)]
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return list(kind._fields)

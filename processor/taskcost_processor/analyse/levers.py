@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from taskcost_processor.analyse.events import OF_THE_PERIOD, OUTCOMES, Events, Sums, having, one_if, value
+from taskcost_processor.analyse.events import OF_THE_PERIOD, OUTCOMES, Events, Key, Shape, Sums
 from taskcost_processor.analyse.measure import ratio
 from taskcost_processor.analyse.terms import IN_PERIOD, Terms
 from taskcost_processor.ledger.engine import Session
@@ -16,22 +17,82 @@ from taskcost_semconv.money import NANOS_PER_USD, to_usd
 
 Figures = dict[str, Any]
 
+# For each attribute that shows a lever at work, the attributes by whose values its records are listed.
+_LISTED_BY = {
+    "cascade.name": ("cascade.name", "cascade.models"),
+    "cache.name": ("cache.name", "cache.kind"),
+    "prefix.broken_by": ("prefix.broken_by",),
+    "exit.reason": ("exit.reason",),
+    "budget.tripped": ("budget.tripped",),
+    "budget.would_trip": ("budget.would_trip",),
+    "budget.extended": (),
+    "budget.lowered_to": (),
+}
+_HITS = ("hit", "similar")
+
+
+@dataclass
+class _Entry:
+    """One line of the report. A record is flagged if it is a hit or an escalation, and so is its task."""
+
+    key: Key
+    by_result: dict[str, Sums] = field(default_factory=lambda: defaultdict(Counter))
+    count: int = 0
+    flagged: int = 0
+    plain_tasks: Sums = field(default_factory=Counter)
+    flagged_tasks: Sums = field(default_factory=Counter)
+
+    def counted(self) -> Figures:
+        return {"count": self.count, **_outcomes(self.plain_tasks + self.flagged_tasks)}
+
 
 def levers(session: Session, terms: Terms) -> Figures:
     """Every entry has the keys of `_outcomes`, for the tasks in which it happened."""
     events = Events(session, terms)
+    entries, spend = _entries(events), _cascade_spend(events.shapes)
+
+    def counts(name: str, label: str) -> list[Figures]:
+        commonest_first = sorted(entries[name], key=lambda entry: -entry.count)
+        return [{label: entry.key[0], **entry.counted()} for entry in commonest_first]
+
     return {
-        "cascades": _cascades(events),
-        "prompt_cache": _prompt_cache(events),
-        "caches": _caches(events),
-        "early_exits": _counts(events, "exit.reason", "reason"),
+        "cascades": [_cascade(entry, spend[entry.key]) for entry in entries["cascade.name"]],
+        "prompt_cache": _prompt_cache(events, counts("prefix.broken_by", "part")),
+        "caches": [_cache(entry) for entry in entries["cache.name"]],
+        "early_exits": counts("exit.reason", "reason"),
         "budget": {
-            "trips": _counts(events, "budget.tripped", "dimension"),
-            "would_trips": _counts(events, "budget.would_trip", "dimension"),
-            "extensions": _count(events, "budget.extended"),
-            "lowered_limits": _count(events, "budget.lowered_to", "call"),
+            "trips": counts("budget.tripped", "dimension"),
+            "would_trips": counts("budget.would_trip", "dimension"),
+            "extensions": next(map(_Entry.counted, entries["budget.extended"]), None),
+            "lowered_limits": next(map(_Entry.counted, entries["budget.lowered_to"]), None),
         },
     }
+
+
+def _entries(events: Events) -> dict[str, list[_Entry]]:
+    found: dict[Key, _Entry] = {}
+    sorted_shapes = []
+    for shape in events.shapes:
+        for key in _keys(shape):
+            told = shape.attributes
+            result = told.get("cascade.result") or told.get("cache.result") or ""
+            flag = result in _HITS or told.get("cascade.escalated") == "true"
+            entry = found.setdefault(key, _Entry(key[1:]))
+            entry.by_result[result].update(shape.sums)
+            entry.count += shape.sums["events"]
+            entry.flagged += shape.sums["events"] * flag
+            sorted_shapes.append((shape, key, flag))
+    outcomes, entries = events.outcomes(sorted_shapes), defaultdict(list)
+    for key, entry in sorted(found.items()):
+        entry.plain_tasks, entry.flagged_tasks = outcomes[key]
+        entries[key[0]].append(entry)
+    return entries
+
+
+def _keys(shape: Shape) -> Iterator[Key]:
+    for name, listed_by in _LISTED_BY.items():
+        if name in shape.attributes and shape.sums["events"]:
+            yield (name, *(shape.attributes.get(attribute, "") for attribute in listed_by))
 
 
 def _outcomes(sums: Mapping[str, int]) -> Figures:
@@ -47,102 +108,59 @@ def _outcomes(sums: Mapping[str, int]) -> Figures:
     }
 
 
-def _counts(events: Events, name: str, label: str, kind: str = "task") -> list[Figures]:
-    tallies = events.tally(kind, name, {label: name})
-    counts = [{label: key, "count": sums["events"], **_outcomes(sums)} for (key,), (_, sums) in tallies.items()]
-    return sorted(counts, key=lambda entry: -entry["count"])
+def _cascade(entry: _Entry, spent: Sums) -> Figures:
+    (name, models), steps, cost = entry.key, entry.count, spent["cost"]
+    direct = None if spent["unpriced"] else _direct_cost(entry, spent["top_cost"])
+    return {
+        "name": name,
+        "models": models.split(" > "),
+        "steps": steps,
+        "escalations": entry.flagged,
+        "escalation_rate": ratio(entry.flagged, steps),
+        "usd": to_usd(cost),
+        "usd_per_step": ratio(cost, steps * NANOS_PER_USD),
+        "direct_usd": None if direct is None else to_usd(direct),
+        "direct_usd_per_step": ratio(direct, steps * NANOS_PER_USD),
+        "saved_usd": None if direct is None else to_usd(direct - cost),
+        "costs_more_than_direct": None if direct is None else cost > direct,
+        "unpriced_calls": spent["unpriced"],
+        "estimated_calls": spent["estimated"],
+        **_outcomes(entry.plain_tasks + entry.flagged_tasks),
+        "never_escalated": _outcomes(entry.plain_tasks),
+    }
 
 
-def _count(events: Events, name: str, kind: str = "task") -> Figures | None:
-    _, sums = events.tally(kind, name, {})[()]
-    return {"count": sums["events"], **_outcomes(sums)} if sums else None
-
-
-def _cascades(events: Events) -> list[Figures]:
-    tallies = events.tally(
-        "task",
-        "cascade.name",
-        {"name": "cascade.name", "models": "cascade.models"},
-        values={"result": "cascade.result", "escalated": "cascade.escalated"},
-        dollars={"first_cost": "cascade.first_usd"},
-        apart="escalations",
-        escalations=one_if("escalated = 'true'"),
-        below=one_if("result = 'accepted'"),
-        below_weighed=one_if("result = 'accepted' AND first_cost > 0"),
-        below_weight="CASE WHEN result = 'accepted' THEN first_cost END",
-        top=one_if("result = 'top'"),
-        top_weighed=one_if("result = 'top' AND first_cost > 0"),
-        top_weight="CASE WHEN result = 'top' THEN first_cost END",
-    )
-    spend = _cascade_spend(events) if tallies else {}
-    cascades = []
-    for (name, models), (never, ever) in tallies.items():
-        sums, spent = never + ever, spend.get((name, models), Counter())
-        steps, cost = sums["events"], spent["cost"]
-        direct = None if spent["unpriced"] else _direct_cost(sums, spent["top_cost"])
-        cascades.append(
-            {
-                "name": name,
-                "models": (models or "").split(" > "),
-                "steps": steps,
-                "escalations": sums["escalations"],
-                "escalation_rate": ratio(sums["escalations"], steps),
-                "usd": to_usd(cost),
-                "usd_per_step": ratio(cost, steps * NANOS_PER_USD),
-                "direct_usd": None if direct is None else to_usd(direct),
-                "direct_usd_per_step": ratio(direct, steps * NANOS_PER_USD),
-                "saved_usd": None if direct is None else to_usd(direct - cost),
-                "costs_more_than_direct": None if direct is None else cost > direct,
-                "unpriced_calls": spent["unpriced"],
-                "estimated_calls": spent["estimated"],
-                **_outcomes(sums),
-                "never_escalated": _outcomes(never),
-            }
-        )
-    return cascades
-
-
-def _cascade_spend(events: Events) -> dict[tuple[str, ...], Sums]:
+def _cascade_spend(shapes: list[Shape]) -> dict[Key, Sums]:
     """From the calls themselves, so that it agrees with the report's total after repricing."""
-    spend: dict[tuple[str, ...], Sums] = defaultdict(Counter)
-    for row in events.rows(
-        f"""SELECT {value("cascade.path")} AS path, sum(cost) AS cost, sum(unpriced) AS unpriced,
-                   sum(estimated) AS estimated
-            FROM (
-                SELECT control, sum(cost) AS cost, sum(CASE WHEN source = 'unpriced' THEN calls ELSE 0 END) AS unpriced,
-                       sum(CASE WHEN source = 'estimated' THEN calls ELSE 0 END) AS estimated
-                FROM observation WHERE kind IN ('call', 'tool') AND {having("cascade.path")} AND {OF_THE_PERIOD}
-                GROUP BY control
-            ) marked GROUP BY 1"""
-    ):
-        path = row.pop("path")
+    spend: dict[Key, Sums] = defaultdict(Counter)
+    for shape in shapes:
         with contextlib.suppress(ValueError, TypeError, RecursionError):  # any sender can write it
+            path = json.loads(shape.attributes.get("cascade.path", "[]"))
             # A call counts once in each cascade that encloses it.
-            for key, top in {(name, models): top for name, models, top in reversed(json.loads(path))}.items():
-                spend[key].update(row, top_cost=row["cost"] if top else 0)
+            for key, top in {(name, models): top for name, models, top in reversed(path)}.items():
+                spend[key].update(shape.sums, top_cost=shape.sums["cost"] if top else 0)
     return spend
 
 
-def _direct_cost(sums: Sums, top_cost: int) -> int | None:
+def _direct_cost(entry: _Entry, top_cost: int) -> int | None:
     """What the top model alone would have cost: what it did cost, scaled up to the steps that it never saw.
 
     Long steps escalate more often than short ones, so each step is weighed by what its first model charged.
     """
-    if not sums["top"]:
+    below, top = entry.by_result["accepted"], entry.by_result["top"]
+    if not top["events"]:
         return None
-    weighed = sums["below_weighed"] + sums["top_weighed"]
-    usual = (sums["below_weight"] + sums["top_weight"]) / weighed if weighed else 1
-    below, top = (sums[f"{side}_weight"] + usual * (sums[side] - sums[f"{side}_weighed"]) for side in ("below", "top"))
-    return top_cost + round(top_cost * below / top)
+    usual = ratio(below["amount"] + top["amount"], below["above_zero"] + top["above_zero"]) or 1
+    unseen, seen = (sums["amount"] + usual * (sums["events"] - sums["above_zero"]) for sums in (below, top))
+    return top_cost + round(top_cost * unseen / seen)
 
 
-def _prompt_cache(events: Events) -> Figures | None:
+def _prompt_cache(events: Events, breaks: list[Figures]) -> Figures | None:
     used = "cache_read_tokens + cache_write_tokens > 0"
     (total,) = events.rows(
         f"""SELECT {OUTCOMES}, sum(cache_read_tokens) AS read_tokens, sum(cache_write_tokens) AS write_tokens
             FROM task_total WHERE {IN_PERIOD} AND {used}"""
     )
-    breaks = _counts(events, "prefix.broken_by", "part", "call")
     if not (total["tasks"] or breaks):
         return None
     (everything,) = events.rows(
@@ -193,37 +211,20 @@ def _cache_saving(events: Events) -> tuple[int, int, int]:
     return round(saved), round(premium), unpriced
 
 
-def _caches(events: Events) -> list[Figures]:
-    hit = "result IN ('hit', 'similar')"
-    tallies = events.tally(
-        "task",
-        "cache.name",
-        {"name": "cache.name", "cache": "cache.kind"},
-        values={"result": "cache.result"},
-        dollars={"avoided": "cache.avoided_usd"},
-        apart="hits",
-        hits=one_if(hit),
-        unpriced_hits=one_if(f"{hit} AND avoided IS NULL"),
-        avoided_cost="avoided",
-        **{f"n_{result}": one_if(f"result = '{result}'") for result in ("similar", "stale", "uncacheable")},
-    )
-    caches = []
-    for (name, kind), (without, served) in tallies.items():
-        sums = without + served
-        caches.append(
-            {
-                "name": name,
-                "kind": kind,
-                "lookups": sums["events"],
-                "hits": sums["hits"],
-                "hit_rate": ratio(sums["hits"], sums["events"]),
-                "similar_hits": sums["n_similar"],
-                "stale": sums["n_stale"],
-                "uncacheable": sums["n_uncacheable"],
-                "avoided_usd": to_usd(sums["avoided_cost"]),
-                "unpriced_hits": sums["unpriced_hits"],
-                **_outcomes(served),
-                "without_hits": _outcomes(without),
-            }
-        )
-    return caches
+def _cache(entry: _Entry) -> Figures:
+    name, kind = entry.key
+    hits: Sums = sum((entry.by_result[result] for result in _HITS), Counter())
+    return {
+        "name": name,
+        "kind": kind,
+        "lookups": entry.count,
+        "hits": entry.flagged,
+        "hit_rate": ratio(entry.flagged, entry.count),
+        "similar_hits": entry.by_result["similar"]["events"],
+        "stale": entry.by_result["stale"]["events"],
+        "uncacheable": entry.by_result["uncacheable"]["events"],
+        "avoided_usd": to_usd(hits["amount"]),
+        "unpriced_hits": hits["without_amount"],
+        **_outcomes(entry.flagged_tasks),
+        "without_hits": _outcomes(entry.plain_tasks),
+    }

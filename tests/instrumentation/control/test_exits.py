@@ -83,6 +83,13 @@ def test_a_satisfied_goal_ends_only_its_own_run(recorded):
     assert ending(recorded)[1] == ["no_progress", "goal_satisfied"]
 
 
+def test_an_exit_does_not_hide_a_later_error(recorded):
+    with pytest.raises(OSError), taskcost.task():
+        goal_satisfied(True)
+        raise OSError
+    assert ending(recorded) == ("error", ["goal_satisfied"])
+
+
 def test_an_exit_does_not_hide_a_trip(recorded):
     with taskcost.task(budget=taskcost.Budget(steps=0)):
         with pytest.raises(taskcost.BudgetExceeded), taskcost.tool("search"):

@@ -98,19 +98,19 @@ def reused(similar, pairs):
     return [pair for pair in pairs if second_gets_first(*pair)]
 
 
-def test_a_threshold_alone_would_serve_most_near_misses(embed):
+def test_a_threshold_alone_would_serve_every_near_miss(embed):
     def cosine(first, second):
         return embed(first) @ embed(second) / np.linalg.norm(embed(first)) / np.linalg.norm(embed(second))
 
     near_misses = OTHER_PARTICULARS + OTHER_WORDS
     served = sum(cosine(*pair) >= THRESHOLD for pair in near_misses)
-    print(f"{served} of {len(near_misses)} near misses pass the threshold")
-    assert served >= 0.8 * len(near_misses)
+    assert served == len(near_misses) == 22
 
 
 def test_by_default_a_reworded_question_is_a_hit_and_no_near_miss_is_at_any_threshold(embed):
     assert reused(Similar(embed, THRESHOLD), REWORDED) == REWORDED
     assert reused(Similar(embed, 0.01), OTHER_PARTICULARS + OTHER_WORDS) == []
+    assert reused(Similar(embed, THRESHOLD), IN_OTHER_WORDS) == []
     assert reused(Similar(embed, 0.9999), REWORDED) == []
 
 
