@@ -23,13 +23,14 @@ _MEDIA_KEYS = frozenset({"data", "url", "image_url", "file_data", "bytes"})
 _MAX_PARTS = 5_000_000  # ends the walk of a body that contains itself
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Content:
     """All that a request's body holds. Media are apart, as the length of their base64 says nothing of their tokens."""
 
+    root: Any
     texts: list[str]
     labels: list[Any]  # keys and numbers
-    keys: set[Any]
+    keys: set[Any]  # those below the top level
     images: list[Any]
     unseen: bool  # whether some of it has no bound: a document, a recording, or an iterator that must not be consumed
     likely_tokens: int
@@ -49,7 +50,7 @@ class Counted(NamedTuple):
 # A call's budget and then its record both need its content, and one walk serves the two.
 _walked: dict[int, tuple[Request, Content]] = {}
 # Most of a request's parts are its tools' schemas, which seldom change, and are far quicker to compare than to walk.
-_toolboxes: deque[tuple[Any, Content]] = deque(maxlen=8)
+_toolboxes: deque[Content] = deque(maxlen=8)
 
 
 def tokens_in(characters: int) -> int:
@@ -139,14 +140,14 @@ def _measure(request: Request) -> Content:
 
 def _toolbox(tools: Any) -> Content | None:
     try:
-        for known, content in tuple(_toolboxes):
-            if known == tools:
-                return content
+        for known in tuple(_toolboxes):
+            if known.root == tools:
+                return known
         snapshot = marshal.loads(marshal.dumps(tools))  # the caller may change its own
     except (ValueError, RecursionError):  # not plain data
         return None
     content = _walk(snapshot)
-    _toolboxes.appendleft((snapshot, content))
+    _toolboxes.appendleft(content)
     return content
 
 
@@ -180,7 +181,7 @@ def _walk(root: Any) -> Content:
         else:
             unseen = unseen or isinstance(node, Iterator)
     labels = list(chain.from_iterable(objects))
-    keys = set(labels)
+    keys = set(labels[len(root) :] if type(root) is dict else labels)
     images: list[Any] = []
     others = 0 if _MEDIA_KEYS.isdisjoint(keys) else _take_media(objects, texts, images)
     labels += map(str, numbers)
@@ -191,7 +192,7 @@ def _walk(root: Any) -> Content:
     text = "".join(texts)
     likely = tokens_in(len(text)) + _LIKELY_MEDIA_TOKENS * (len(images) + others)
     most = _size(text) + _size(labelling) + _PER_PART * len(nodes)
-    return Content(texts, labels, keys, images, unseen or others > 0, likely, most)
+    return Content(root, texts, labels, keys, images, unseen or others > 0, likely, most)
 
 
 def _size(text: str) -> int:

@@ -167,6 +167,14 @@ def test_a_provider_that_bills_more_than_it_is_asked_for_is_learnt_from(till, as
     assert till.calls == 10
 
 
+@pytest.mark.parametrize("limit", [None, 500])
+def test_calls_of_one_price_use_the_budget_to_the_cent(till, ask, limit):
+    till.fixed = 2000, 500
+    with taskcost.task(budget=Budget(usd=0.10)):
+        until_refused(lambda: ask(limit))
+    assert till.usd == 0.10
+
+
 def test_hidden_input_is_held_for_from_the_first_call(till, ask):
     till.fixed, till.seconds = (20_000, 100), 0.1
     with taskcost.task(budget=Budget(usd=0.20)):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import multiprocessing
 import socket
@@ -30,6 +31,12 @@ with taskcost.resume(json.loads(sys.argv[1])):
     except taskcost.BudgetExceeded as trip:
         print(trip.dimension, trip)
 """
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_garbage_to_inherit():
+    """A forked worker would run the finalisers of earlier tests' temporary files."""
+    gc.collect()
 
 
 def in_new_process(carrier):

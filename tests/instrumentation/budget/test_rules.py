@@ -6,7 +6,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from taskcost.control.budget.rules import ENFORCED, NO_CEILING, TASK, Guard, Quote, State
+from taskcost.control.budget.figures import ENFORCED, NO_CEILING, TASK, Guard, Quote
+from taskcost.control.budget.rules import State
 
 
 def ceilings(most):

@@ -15,8 +15,8 @@ from taskcost import faults
 from taskcost.control.budget import trips
 from taskcost.control.budget.admission import Admission, Refused
 from taskcost.control.budget.books import Book, Shelf, process
+from taskcost.control.budget.figures import ENFORCED, NO_CEILING, TASK, Guard
 from taskcost.control.budget.hold import Hold, Tally, count_in
-from taskcost.control.budget.rules import ENFORCED, NO_CEILING, TASK, Guard
 from taskcost.control.budget.terms import Budget, BudgetExceeded, Spend, Unavailable
 from taskcost_semconv.money import to_usd
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from taskcost.control.budget import trips
 from taskcost.control.budget.books import Book, process
+from taskcost.control.budget.figures import LIFTED, NO_CEILING, TASK, Balance, Guard, Quote, Verdict
 from taskcost.control.budget.hold import CallHold, Grant, Hold, ToolHold, caller_holds, count_in
-from taskcost.control.budget.quote import quote
-from taskcost.control.budget.rules import LIFTED, TASK, Balance, Guard, Quote, State, Verdict
+from taskcost.control.budget.quote import Tariff
+from taskcost.control.budget.rules import State
 from taskcost.control.budget.terms import Unavailable
 from taskcost.metering.estimate import Content, bytes_added, cautious_input_tokens, content_of
 
@@ -48,13 +49,13 @@ class Admission:
             self.quote = Quote(None, nanos, 0)
             return
         content = self.content = content_of(request)
-        doubtful = content.most_tokens
-        self.quote = quote(request, content, doubtful)
-        if self._is_tight(doubtful):
+        self._tariff = Tariff(request, content)
+        self.quote = self._tariff.quote(content.most_tokens)
+        if content.most_tokens > (harmless := self._harmless_tokens()):
             earlier = account.entry.last_count(frame, request.model)
             added = bytes_added(content, earlier.content) if earlier else None
-            if earlier and added is not None and not self._is_tight(added):
-                self.quote = quote(request, content, earlier.tokens + added, self.quote)
+            if earlier and added is not None and added <= harmless:
+                self.quote = self._tariff.quote(min(content.most_tokens, earlier.tokens + added))
             else:
                 self._count_closely()
 
@@ -139,29 +140,25 @@ class Admission:
         except Unavailable:
             return False
 
-    def _is_tight(self, doubtful: int) -> bool:
-        """Whether it would matter if this many of the input's tokens were held for in vain."""
-        tokens = doubtful * _ROUGH_PARTS
-        nanos = tokens * self.quote.nanos // self.quote.tokens
+    def _harmless_tokens(self) -> int:
+        """How many tokens of input could be held for in vain without that mattering."""
+        spare, nanos, tokens = NO_CEILING, self.quote.nanos, self.quote.tokens
         for book, path in self.account.seats:
             for key, max_nanos, _, max_tokens, mode in path:
-                balance = book.state.balances.get(key) or _UNUSED  # a glance without the lock is good enough for this
-                nanos_then, tokens_then = balance.nanos + nanos, balance.tokens + tokens
-                if mode != LIFTED and (
-                    nanos_then > max_nanos
-                    or nanos_then > balance.max_nanos
-                    or tokens_then > max_tokens
-                    or tokens_then > balance.max_tokens
-                ):
-                    return True
-        return False
+                if mode != LIFTED:
+                    balance = book.state.balances.get(key) or _UNUSED  # a glance without the lock is good enough
+                    spare_nanos = (max_nanos if max_nanos < balance.max_nanos else balance.max_nanos) - balance.nanos
+                    spare = min(spare, max_tokens - balance.tokens, balance.max_tokens - balance.tokens)
+                    if nanos and spare_nanos * tokens < spare * nanos:
+                        spare = spare_nanos * tokens // nanos
+        return spare // _ROUGH_PARTS
 
     def _count_closely(self) -> None:
         if self.request and self.content and not self._close:
             self._close = True
             earlier = self.account.entry.last_count(self.frame, self.request.model)
             tokens = min(self.quote.tokens, cautious_input_tokens(self.content, earlier))
-            self.quote = quote(self.request, self.content, tokens, self.quote)
+            self.quote = self._tariff.quote(tokens)
 
     def _cause(self, dimension: str) -> str:
         if dimension == "unpriced" and self.request and not self.request.model:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from taskcost import faults
 from taskcost.control.budget import trips
 from taskcost.control.budget.books import Book, process
-from taskcost.control.budget.rules import FIRST_ALLOWANCE, TASK, Guard, Verdict
+from taskcost.control.budget.figures import TASK, Guard, Verdict
+from taskcost.control.budget.rules import FIRST_ALLOWANCE
 from taskcost.control.budget.terms import Unavailable
 from taskcost.metering.estimate import CHARACTERS_PER_TOKEN, Counted, likely_input_tokens
 from taskcost_semconv import attributes as names

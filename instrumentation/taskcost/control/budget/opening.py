@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from taskcost.control.budget import trips
 from taskcost.control.budget.account import Account, Entry, Seat, carried_accounts
 from taskcost.control.budget.books import INHERITED, Absent, Book, process, shelf
+from taskcost.control.budget.figures import ENFORCED, LIFTED, NO_CEILING, TASK, WATCHED, Guard
 from taskcost.control.budget.hold import Tally
-from taskcost.control.budget.rules import ENFORCED, LIFTED, NO_CEILING, TASK, WATCHED, Guard
 from taskcost.control.budget.terms import Budget, Unavailable
 from taskcost_semconv.money import to_nanos
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 from time import time_ns
+from typing import Any
 
-from taskcost.control.budget.rules import Quote
+from taskcost.control.budget.figures import Quote
 from taskcost.metering.estimate import Content
-from taskcost.metering.exchange import Request
+from taskcost.metering.exchange import Api, Fields, Request
 from taskcost.runtime import runtime
 from taskcost_semconv.pricing import Rates
 from taskcost_semconv.usage import Usage
@@ -19,59 +20,73 @@ _CACHE_MARKERS = frozenset({"cache_control", "cachePoint"})
 _PLAIN_KEYS = frozenset(
     {"role", "content", "type", "text", "name", "id", "tool_calls", "tool_call_id", "function", "arguments"}
 ).union(_CACHE_MARKERS)
-_FEW_TEXTS = 16
-_LIFETIME_KEYS = frozenset({"ttl", "prompt_cache_retention"})
-_LONG_LIFETIMES = frozenset({"1h", "12h", "24h"})
+_LONG_LIFETIMES = frozenset({"1h", "12h"})
 
 
-def quote(request: Request, content: Content, tokens: int, rough: Quote | None = None) -> Quote:
-    """Prices `tokens` of input at the dearest rate that the request can incur, with no cache hit.
+class Tariff:
+    """The dearest rates that one request can incur, with no cache hit."""
 
-    `rough` is an earlier quote for the same request.
-    """
-    api, body, model = request.api, request.body, request.model
-    if rough:
-        answers, limit, hidden = rough.answers, rough.limit, rough.hidden_tokens > 0
-    else:
-        answers, limit = api.answers(body) or 1, 0 if api.operation == "embeddings" else api.output_limit(body)
-        if limit is not None and not 0 <= limit < 2**32:  # some servers take -1 for no limit
-            limit = None
-        hidden = content.unseen or _hides_input(request, content)
+    __slots__ = ("_cache_write", "_fixed", "_kind", "_rates", "_shape")
 
-    rates = runtime.prices.rates(request.provider, model, None, request.tier, request.region, time_ns())
-    nanos = rate = 0
-    if rates and request.usage:
-        nanos, limit = rates.cost(request.usage).total, 0
-    elif rates:
-        per_thousand, fees, rate = _dearest(rates, -(-tokens // 1000), _cache_write(content, model or ""))
-        nanos = -(-tokens * per_thousand // 1000) + fees
-        hidden = hidden or not (per_thousand or rate)  # it may be billed by the image or the second
-    kind = f"{request.provider} {model} {api.operation} {hidden}"
-    guess_nanos, guess_tokens = (nanos * HIDDEN_TOKENS // tokens, HIDDEN_TOKENS) if hidden else (0, 0)
-    return Quote(
-        kind, nanos, tokens, rate * answers, answers, limit, LEAST_OUTPUT, guess_nanos, guess_tokens, bool(rates)
-    )
+    def __init__(self, request: Request, content: Content) -> None:
+        model = request.model
+        self._rates = runtime.prices.rates(request.provider, model, None, request.tier, request.region, time_ns())
+        self._shape = _shape_of(request, content)
+        self._cache_write = _cache_write(request.body, content, model or "")
+        self._kind = f"{request.provider} {model} {request.api.operation} {self._shape[2]}"
+        self._fixed = request.usage
 
-
-def _cache_write(content: Content, model: str) -> str | None:
-    """Claude writes to its cache only where the request marks a place; other models may do so unasked."""
-    claude = "claude" in model
-    keys = content.keys | content.tools.keys if content.tools else content.keys
-    if claude and _CACHE_MARKERS.isdisjoint(keys):
-        return None
-    if not _LIFETIME_KEYS.isdisjoint(keys):
-        texts = (*content.texts, *(content.tools.texts if content.tools else ()))
-        if not _LONG_LIFETIMES.isdisjoint(texts):
-            return "cache_write_1h" if claude else "cache_write_12h"
-    return "cache_write"
+    def quote(self, tokens: int) -> Quote:
+        """For this many tokens of input."""
+        rates, (answers, limit, hidden) = self._rates, self._shape
+        nanos = rate = 0
+        if rates and self._fixed:
+            nanos, limit = rates.cost(self._fixed).total, 0
+        elif rates:
+            per_thousand, fees, rate = _dearest(rates, -(-tokens // 1000), self._cache_write)
+            nanos, rate = -(-tokens * per_thousand // 1000) + fees, rate * answers
+            hidden = hidden or not (per_thousand or rate)  # it may be billed by the image or the second
+        more_nanos, more_tokens = (nanos * HIDDEN_TOKENS // tokens, HIDDEN_TOKENS) if hidden else (0, 0)
+        priced = rates is not None
+        return Quote(self._kind, nanos, tokens, rate, answers, limit, LEAST_OUTPUT, more_nanos, more_tokens, priced)
 
 
-def _hides_input(request: Request, content: Content) -> bool:
-    """The adapter is spared a look at each message where none has anything but text and calls of the caller's tools."""
+def _shape_of(request: Request, content: Content) -> tuple[int, int | None, bool]:
+    """The number of answers, the limit on each, and whether input is hidden."""
     body = request.body
-    if len(content.texts) > _FEW_TEXTS and "messages" in body and content.keys.difference(body) <= _PLAIN_KEYS:
-        body = {**body, "messages": ()}
-    return request.api.hides_input(body)
+    if content.keys <= _PLAIN_KEYS and "messages" in body and not content.unseen:
+        # Messages of plain text and tool calls hide nothing, and the rest of a loop's requests seldom changes.
+        try:
+            return _settings_shape(request.api, content.tools, tuple({**content.root, "messages": ()}.items()))
+        except TypeError:  # a setting is a list or an object
+            pass
+    return _shape(request.api, body, content.unseen)
+
+
+@functools.lru_cache(maxsize=64)
+def _settings_shape(
+    api: Api, tools: Content | None, settings: tuple[tuple[str, Any], ...]
+) -> tuple[int, int | None, bool]:
+    return _shape(api, dict(settings) | ({"tools": tools.root} if tools else {}), False)
+
+
+def _shape(api: Api, body: Fields, unseen: bool) -> tuple[int, int | None, bool]:
+    limit = 0 if api.operation == "embeddings" else api.output_limit(body)
+    if limit is not None and not 0 <= limit < 2**32:  # some servers take -1 for no limit
+        limit = None
+    return api.answers(body) or 1, limit, unseen or bool(api.hides_input(body))
+
+
+def _cache_write(body: Fields, content: Content, model: str) -> str | None:
+    """Claude writes to its cache only where the request marks a place; other models may do so unasked."""
+    tools, claude = content.tools or content, "claude" in model
+    if claude and all(map(_CACHE_MARKERS.isdisjoint, (body, content.keys, tools.keys))):
+        return None
+    if ("ttl" in content.keys or "ttl" in tools.keys) and not _LONG_LIFETIMES.isdisjoint(
+        (*content.texts, *tools.texts)
+    ):
+        return "cache_write_1h" if claude else "cache_write_12h"
+    return "cache_write"
 
 
 @functools.lru_cache(maxsize=4096)

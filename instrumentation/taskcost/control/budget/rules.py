@@ -8,59 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-NO_CEILING = 2**62
-TASK = ""  # the key of the balance that covers the whole task
-
-# A guard's mode. A ceiling that is watched refuses nothing; one that is lifted is set aside by an extension.
-ENFORCED, WATCHED, LIFTED = range(3)
+from taskcost.control.budget.figures import ENFORCED, LIFTED, NO_CEILING, TASK, WATCHED, Balance, Guard, Quote, Verdict
 
 # Output tokens to hold for a request that states no limit: before any answer has been seen, and at least.
 FIRST_ALLOWANCE, LEAST_ALLOWANCE = 4096, 1024
 
 Move = Sequence[Any]
-
-
-class Guard(NamedTuple):
-    """One scope's ceilings. A call passes a path of guards, from the task's to the innermost."""
-
-    key: str
-    nanos: int
-    steps: int
-    tokens: int
-    mode: int
-
-    @property
-    def refuses(self) -> bool:
-        return self.mode == ENFORCED and min(self.nanos, self.steps, self.tokens) < NO_CEILING
-
-
-class Quote(NamedTuple):
-    """What a call could cost, from its request alone."""
-
-    kind: str | None  # calls of one kind learn from each other; a tool has none, and is paid for at once
-    nanos: int  # the input, at most
-    tokens: int
-    rate: int = 0  # nanos for one more output token in every answer
-    answers: int = 0
-    limit: int | None = 0  # output tokens in one answer
-    least: int = 0  # the limit may not be lowered below this
-    hidden_nanos: int = 0  # a first guess at input that the request does not show
-    hidden_tokens: int = 0
-    priced: bool = True
-
-
-class Verdict(NamedTuple):
-    """`key` and `dimension` name the ceiling that refused the call, or that lowered its `output`."""
-
-    answer: str  # go, wait or no
-    output: int = 0
-    key: str = TASK
-    dimension: str = ""
-    watched: tuple[str, str] | None = None  # the key and dimension of a watched ceiling that would have refused
-    nanos: int = 0
-    tokens: int = 0
 
 
 @dataclass(slots=True)
@@ -75,20 +30,6 @@ class Lesson:
 
 
 _NO_LESSON = Lesson()
-
-
-@dataclass(slots=True)
-class Balance:
-    max_nanos: int = NO_CEILING
-    max_steps: int = NO_CEILING
-    max_tokens: int = NO_CEILING
-    nanos: int = 0
-    steps: int = 0
-    tokens: int = 0
-    held_nanos: int = 0
-    held_steps: int = 0  # calls in flight, which `steps` counts already
-    held_tokens: int = 0
-    tripped: str = ""
 
 
 @dataclass(slots=True)
@@ -119,11 +60,8 @@ class State:
         """A ceiling can be lowered, and never raised."""
         for key, nanos, steps, tokens, mode in path:
             balance = self.balances.get(key) or self.balances.setdefault(key, Balance())
-            if mode == ENFORCED and (nanos, steps, tokens) != (
-                balance.max_nanos,
-                balance.max_steps,
-                balance.max_tokens,
-            ):
+            lower = nanos < balance.max_nanos or steps < balance.max_steps or tokens < balance.max_tokens
+            if lower and mode == ENFORCED:
                 balance.max_nanos = min(balance.max_nanos, nanos)
                 balance.max_steps = min(balance.max_steps, steps)
                 balance.max_tokens = min(balance.max_tokens, tokens)
@@ -149,11 +87,8 @@ class State:
         wanted = limit
         if wanted is None:
             wanted = max(LEAST_ALLOWANCE, 2 * lesson.longest) if calls else FIRST_ALLOWANCE
-        if (
-            calls
-            and lesson.shortest > least
-            and (calls > 1 or limit is None or lesson.extra_nanos or lesson.extra_tokens)
-        ):
+        telling = calls > 1 or (calls and (limit is None or lesson.extra_nanos or lesson.extra_tokens))
+        if telling and lesson.shortest > least:
             least = lesson.shortest  # less than any answer so far would be paid for only to be cut short
         if least > wanted:
             least = wanted

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from taskcost import faults
 from taskcost.control.budget.books import Book, process
-from taskcost.control.budget.rules import NO_CEILING, Balance
+from taskcost.control.budget.figures import NO_CEILING, Balance
 from taskcost.control.budget.terms import BudgetExceeded, Spend, Unavailable
 from taskcost.records import Record
 from taskcost_semconv import attributes as names
