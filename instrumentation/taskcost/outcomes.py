@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from decimal import Decimal
 
-from taskcost.context.state import Frame, TaskId, TaskState
+from taskcost.context.state import Frame, TaskId, TaskState, label_text
 from taskcost.records import Record
 from taskcost_semconv import attributes as names
 from taskcost_semconv.money import to_nanos, to_usd
@@ -41,7 +41,7 @@ def outcome(
         names.OUTCOME: verdict,
         names.OUTCOME_AT: to_rfc3339(record.start_ns if at is None else to_ns(at, "at")),
         names.OUTCOME_USD: None if usd is None else to_usd(to_nanos(usd)),
-        names.OUTCOME_CRITERION: None if criterion is None else str(criterion),
+        names.OUTCOME_CRITERION: None if criterion is None else label_text(criterion),
         names.OUTCOME_CORRECTION: bool(correction) or None,
         names.OUTCOME_PRESENTED_AT: None if presented_at is None else to_rfc3339(to_ns(presented_at, "presented_at")),
     }

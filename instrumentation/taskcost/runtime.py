@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from functools import cached_property
@@ -14,6 +13,7 @@ from taskcost import faults
 from taskcost.delivery.encoding import Origin, encode_resource
 from taskcost.delivery.sender import Sender
 from taskcost.delivery.settings import Settings
+from taskcost.forks import in_forked_child
 from taskcost_semconv.pricing import PriceBook, PriceFileError
 
 SCOPE_NAME = "taskcost"
@@ -27,8 +27,7 @@ class Runtime:
         self._global_provider: trace.TracerProvider | None = None
         self._origin: tuple[Any, Origin] | None = None  # with the resource that it was encoded from
         self._renew_lock()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._renew_lock)
+        in_forked_child(self._renew_lock)
 
     @cached_property
     def prices(self) -> PriceBook:
@@ -60,14 +59,14 @@ class Runtime:
 
     def follow_provider(self) -> trace.Tracer | None:
         """The application may set its provider at any time, and nothing announces that."""
-        global_provider = trace.get_tracer_provider()
-        if global_provider is not self._global_provider:
-            with self._setting_up:
-                try:
+        try:
+            global_provider = trace.get_tracer_provider()
+            if global_provider is not self._global_provider:
+                with self._setting_up:
                     self._adopt(self.given_provider or global_provider, global_provider)
-                except Exception:
-                    faults.note("joining the application's tracer provider")
-                self._global_provider = global_provider
+                    self._global_provider = global_provider
+        except Exception:
+            faults.note("joining the application's tracer provider")
         return self.tracer
 
     def origin(self) -> Origin:

@@ -149,7 +149,7 @@ def reasons(task):
     return [(run["attempt"], run["ended_reason"]) for run in task["runs"]]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def processor(tmp_path_factory):
     serving = Serving(tmp_path_factory.mktemp("processor") / "ledger.duckdb")
     yield serving

@@ -63,6 +63,11 @@ def resume(carrier: Mapping[str, Any] | None, *, attempt: int | None = None) -> 
     return _ResumeScope(carrier, None if attempt is None else attempt_number(attempt))
 
 
+def borrow(carrier: Mapping[str, str]) -> Scope:
+    """Like `resume`, for a child process that only helps: when and why the run ends is still its parent's to say."""
+    return _ResumeScope(carrier, 1, borrowed=True)
+
+
 class _Carried(NamedTuple):
     task: TaskState
     run: Run
@@ -76,8 +81,8 @@ class _Carried(NamedTuple):
 class _ResumeScope(RunScope):
     _state: TaskState | None = None
 
-    def __init__(self, carrier: object, attempt: int | None) -> None:
-        self._carrier, self._attempt = carrier, attempt
+    def __init__(self, carrier: object, attempt: int | None, borrowed: bool = False) -> None:
+        self._carrier, self._attempt, self._borrowed = carrier, attempt, borrowed
 
     def _begin(self, outer: Frame) -> Frame:
         self._attempts = self._state = None
@@ -98,7 +103,7 @@ class _ResumeScope(RunScope):
         if parent and trace.get_current_span(context).get_span_context().trace_id != parent.trace_id:
             above.nesting = get_current(), trace.set_span_in_context(trace.NonRecordingSpan(parent), context)
         runtime.follow_provider()
-        return self._begin_runs(run, above)
+        return self._begin_runs(run, above, self._borrowed)
 
     def _retries(self, injected_in: tuple[str, int] | None) -> int:
         if self._attempt:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry.context import Context
 
-from taskcost.context.carrier import inject, resume
+from taskcost.context.carrier import borrow, inject
 from taskcost.context.state import OUTSIDE, TaskState, current_frame
-from taskcost.context.threads import in_frame, in_this_frame, run_in
+from taskcost.context.threads import in_frame, in_this_frame, run_in, run_lent
 from taskcost.patching import Patch, is_active
 from taskcost.runtime import runtime
 
@@ -54,26 +54,26 @@ def _run_process(
     del process.run
     try:
         with in_frame(OUTSIDE):
-            _run_resumed(carrier, _run_leased, own_run or process.run, lease)
+            _run_borrowed(carrier, _run_leased, own_run or process.run, lease)
     finally:
         if sender := runtime.sender:  # a forked child leaves by os._exit, which skips atexit
             sender.close()
 
 
 def _run_leased(run: Callable[[], None], lease: _RemoteLease | None) -> None:
-    binding = current_frame.set(current_frame.get(), lease=lease)
-    try:
+    frame = current_frame.get()
+    if lease:
+        run_lent(frame, frame.trace_context(), lease, run)
+    else:
         run()
-    finally:
-        current_frame.reset(binding)
 
 
-def _run_resumed(carrier: dict[str, str], work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _run_borrowed(carrier: dict[str, str], work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if not is_active():  # a spawned child has not run the parent's `if __name__ == "__main__"` block
         from taskcost.instrumentor import Instrumentor
 
         Instrumentor().instrument()
-    with resume(carrier):
+    with borrow(carrier):
         return work(*args, **kwargs)
 
 
@@ -95,7 +95,7 @@ def _carrying(work: Callable[..., Any], pool: object) -> Callable[..., Any]:
     if any(kind.__name__ == "ThreadPool" for kind in type(pool).__mro__):
         return in_this_frame(work)
     carrier = inject()
-    return functools.partial(_run_resumed, carrier, work) if carrier else work
+    return functools.partial(_run_borrowed, carrier, work) if carrier else work
 
 
 def _giving_work(position: int) -> Callable[..., Any]:

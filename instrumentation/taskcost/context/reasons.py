@@ -61,7 +61,8 @@ def _stated(error: BaseException) -> names.EndedReason | None:
         return "budget_exhausted"
     for kind in type(error).__mro__:
         package = kind.__module__.partition(".")[0]
-        if package == "taskcost" and (own := getattr(error, "ended_reason", None)) in names.ENDED_REASONS:
+        own: names.EndedReason | None = getattr(error, "ended_reason", None) if package == "taskcost" else None
+        if own in names.ENDED_REASONS:
             return own
         if reason := _CONTROL_FLOW.get((package, kind.__name__)):
             return reason

@@ -15,25 +15,27 @@ from taskcost_semconv import attributes as names
 
 
 class RunRecord(Record):
-    """`inside` is the frame of the run's work."""
+    """`inside` is the frame of the run's work. A `borrowed` run is recorded by another process, and not here."""
 
-    __slots__ = ("claims", "ended", "inside", "open_attempts", "run")
+    __slots__ = ("_borrowed", "claims", "ended", "inside", "open_attempts", "run")
 
-    def __init__(self, run: Run, above: Frame) -> None:
+    def __init__(self, run: Run, above: Frame, borrowed: bool = False) -> None:
         own = above.copy()
         own.run, own.attempts, own.claims = run, None, 0
         super().__init__("run", _name(run), own)
         self.run, self.ended, self.claims, self.open_attempts = run, False, 0, 0
         # Both keep their place should the application fill the span with attributes.
         self.attributes |= {names.RUN_ENDED_REASON: "abandoned", names.RUN_CALLS: 0}
-        self.inside = own.copy()
-        self.nest(self.inside)
-        self.insure({})
+        self.inside, self._borrowed = own.copy(), borrowed
+        if not borrowed:
+            self.nest(self.inside)
+            self.insure({})
 
     def renumber(self, attempt: int) -> None:
         self.run.attempt, self.run.attributes = attempt, self.run.attributes | {names.RUN_ATTEMPT: attempt}
-        self.rename(_name(self.run))
-        self.insure({})
+        if not self._borrowed:
+            self.rename(_name(self.run))
+            self.insure({})
 
     def finish(self, error: BaseException | None) -> None:
         if self.ended:
@@ -43,7 +45,8 @@ class RunRecord(Record):
         if run.paused and reason == "completed" and not run.ended_reason:
             reason = "suspended"
         self.attributes |= {names.RUN_ENDED_REASON: reason, names.RUN_CALLS: run.calls}
-        self.end(None if reason in NOT_FAILURES else error)
+        if not self._borrowed:
+            self.end(None if reason in NOT_FAILURES else error)
 
 
 class Attempts:
@@ -55,11 +58,11 @@ class Attempts:
 
     __slots__ = ("_above", "_handling", "_highest", "_lock", "_move_on", "latest")
 
-    def __init__(self, first: Run, above: Frame, move_on: Callable[[RunRecord], None]) -> None:
+    def __init__(self, first: Run, above: Frame, move_on: Callable[[RunRecord], None], borrowed: bool) -> None:
         self._above, self._highest, self._lock = above, first.attempt, threading.RLock()
         self._move_on: Callable[[RunRecord], None] | None = move_on  # None once closed
         self._handling = id(sys.exception())  # an exception from before the first run is not what ended it
-        self.latest = RunRecord(first, above)
+        self.latest = RunRecord(first, above, borrowed)
 
     def begin(self, outer: Frame, number: int | None) -> RunRecord:
         with self._lock:

@@ -129,8 +129,8 @@ class RunScope(Scope):
 
     _attempts: Attempts | None = None
 
-    def _begin_runs(self, first: Run, above: Frame) -> Frame:
-        attempts = self._attempts = Attempts(first, above, self._move_on)
+    def _begin_runs(self, first: Run, above: Frame, borrowed: bool = False) -> Frame:
+        attempts = self._attempts = Attempts(first, above, self._move_on, borrowed)
         inner = attempts.latest.inside.copy()
         inner.attempts = attempts
         self._shown = inner.copy()

@@ -138,14 +138,18 @@ def checked_labels(
 
 
 def label_text(label: object) -> str:
+    return _text(label)[:_MAX_LABEL_LENGTH]
+
+
+def _text(value: object) -> str:
     """A string enum's `str()` is its name; its value is what the user means."""
-    return (str.__str__(label) if isinstance(label, str) else str(label))[:_MAX_LABEL_LENGTH]
+    return str.__str__(value) if isinstance(value, str) else str(value)
 
 
 def task_id_text(task_id: TaskId) -> str:
     if isinstance(task_id, bool) or not isinstance(task_id, str | Integral | UUID) or task_id == "":
         raise ValueError(f"a task id must be an integer, a UUID or a string that is not empty, not {task_id!r:.40}")
-    text = str(task_id)
+    text = _text(task_id)
     if len(text) <= names.MAX_ID_LENGTH:
         return text
     digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]

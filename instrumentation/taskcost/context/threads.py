@@ -10,6 +10,7 @@ from typing import Any
 
 from opentelemetry import context as otel_context
 
+from taskcost.context.binding import Lease
 from taskcost.context.state import OUTSIDE, Frame, current_frame
 from taskcost.patching import Patch
 
@@ -40,28 +41,35 @@ def run_in(frame: Frame, context: otel_context.Context, work: Any, /, *args: Any
         otel_context.detach(token)
 
 
+def run_lent(frame: Frame, context: otel_context.Context, lease: Lease, run: Callable[[], None]) -> None:
+    """A thread or process has its task, and that task's trace, only for the `lease`: it may go on to others' work."""
+    lent, own_context = frame.copy(), otel_context.get_current()
+    if own_context is context:  # attached for us, as in a child process
+        own_context = otel_context.Context()
+    lent.nesting = own_context, context
+    token, binding = otel_context.attach(own_context), current_frame.set(lent, lease=lease)
+    try:
+        run()
+    finally:
+        current_frame.reset(binding)
+        otel_context.detach(token)
+
+
 def _start_thread(start: Any, thread: threading.Thread, args: Any, kwargs: Any) -> Any:
-    """The thread has the task only until that ends: it may be a worker, which goes on to other tasks' work."""
     frame = current_frame.get()
-    if frame.task is None or thread.ident is not None:
+    if (task := frame.task) is None or thread.ident is not None:
         return start(*args, **kwargs)
-    lent, context, own_run = frame.copy(), frame.trace_context(), vars(thread).get("run")
+    context, own_run, inner_run = frame.trace_context(), vars(thread).get("run"), thread.run
 
     def run() -> None:
         restore()
-        lent.nesting = otel_context.get_current(), context
-        binding = current_frame.set(lent, lease=lent.task)
-        try:
-            inner_run()
-        finally:
-            current_frame.reset(binding)
+        run_lent(frame, context, task, inner_run)
 
     def restore() -> None:
         vars(thread).pop("run", None)
         if own_run:
             vars(thread)["run"] = own_run
 
-    inner_run = thread.run
     vars(thread)["run"] = run
     try:
         with in_frame(OUTSIDE):  # from Python 3.14, a thread can start with a copy of this context

@@ -22,6 +22,7 @@ if sys.platform != "win32":
     import fcntl
 
 OPEN, READY = ".open", ".ready"
+_ORPHANED = ".orphaned" + READY
 _REFUSAL_MARK = "refused"
 _SECOND_NS = 10**9
 _UNLOCKED_AT_BIRTH_NS = 60 * _SECOND_NS
@@ -77,8 +78,11 @@ class Folder:
             return []
         return sorted(name for name in found if name.endswith((OPEN, READY)) and name not in self._passed_over)
 
-    def is_waiting(self, name: str) -> bool:
-        return name not in self._passed_over and os.path.exists(self.path / name)
+    def still_ready(self, names: list[str]) -> set[str]:
+        """Those of these files that wait to be sent, or are being sent, under the names that they have now."""
+        stems = {name.partition(".")[0] for name in names}
+        now = self.waiting() if stems else []
+        return {name for name in now if name.endswith(READY) and name.partition(".")[0] in stems}
 
     def claim(self, name: str) -> tuple[File, format.Contents] | None:
         """None where the file is gone or cannot be read, or another process is writing or sending it."""
@@ -90,7 +94,8 @@ class Folder:
             status = os.stat(self.path / name)  # by name, as it may have been sealed or sent since it was opened
             if status.st_size or time.time_ns() - status.st_mtime_ns > _UNLOCKED_AT_BIRTH_NS or name.endswith(READY):
                 if not format.is_newer(os.pread(file.descriptor, 64, 0)):
-                    return file, self.read(file, status.st_mtime_ns if name.endswith(OPEN) else None)
+                    contents = self.read(file, status.st_mtime_ns if name.endswith((OPEN, _ORPHANED)) else None)
+                    return self._adopt(file) if name.endswith(OPEN) else file, contents
                 self._pass_over(name, "is in a newer format: it is left for a newer taskcost to send")
         except (FileNotFoundError, BlockingIOError):
             pass
@@ -135,6 +140,17 @@ class Folder:
         while self._locked:
             with contextlib.suppress(OSError):
                 os.close(self._locked.pop().descriptor)
+
+    def _adopt(self, file: File) -> File:
+        """Renamed, a dead owner's file can be told from a living one's while it is locked, so that a flush waits."""
+        adopted = File(file.name.removesuffix(OPEN) + _ORPHANED, file.descriptor)
+        try:
+            os.rename(self.path / file.name, self.path / adopted.name)
+        except OSError:
+            return file
+        self._locked.add(adopted)
+        self._locked.discard(file)
+        return adopted
 
     def _is_private(self) -> bool:
         status = self.path.lstat()

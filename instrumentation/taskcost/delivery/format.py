@@ -39,7 +39,8 @@ def is_newer(beginning: bytes) -> bool:
 
 def parse(content: bytes, died_ns: int | None) -> Contents:
     """Where the file's writer has died, what it had started and not ended counts as having ended then."""
-    resource, ended, started, damaged = b"", [], {}, 0
+    resource, ended, damaged = b"", [], 0
+    started: dict[bytes, Encoded] = {}
     offset, size, in_damage = len(FIRST_LINE) if content.startswith(FIRST_LINE) else 0, len(content), False
     while 0 <= offset < size:
         body = b""

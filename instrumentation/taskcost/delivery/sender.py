@@ -20,9 +20,10 @@ from taskcost import faults
 from taskcost.context.state import OUTSIDE, Place, current_frame
 from taskcost.delivery import format
 from taskcost.delivery.encoding import Encoded, Origin, encode_span
-from taskcost.delivery.folder import READY, File, Folder
+from taskcost.delivery.folder import File, Folder
 from taskcost.delivery.settings import Settings
 from taskcost.delivery.spool import Spool
+from taskcost.forks import in_forked_child
 
 _INTERVAL_SECONDS = 1.0
 _LONGEST_INTERVAL_SECONDS = 10.0
@@ -172,16 +173,16 @@ class Sender:
         if self._failed > self._delivered:  # sealing in every round of an outage would make thousands of files
             self._send_files(folder.waiting())
         spool.seal()
-        sealed, in_memory = dict(spool.sealed), spool.in_memory
+        sealed, in_memory = set(spool.sealed), spool.in_memory
         while in_memory > 0:
             records = spool.oldest_in_memory(_REQUEST_BYTES)
             self._send(records)
             spool.forget(len(records))
             in_memory -= len(records)
         unsent = self._send_files(folder.waiting())
-        busy = {name for name in [*unsent, *sealed] if name.endswith(READY) and folder.is_waiting(name)}
-        for name, sealed_ns in sealed.items():
-            if name not in busy and spool.sealed.pop(name, None) and folder.has_refusal_since(sealed_ns):
+        busy = folder.still_ready([*unsent, *sealed])
+        for name in (sealed - busy) & set(spool.sealed):
+            if folder.has_refusal_since(spool.sealed.pop(name)):
                 self._lose(1, "the processor refused part of a spool file that another process sent")
         return not busy
 
@@ -233,9 +234,12 @@ def _until(deadline: float) -> float:
     return max(0, min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
 
 
-def _in_forked_child() -> None:
+def _after_fork() -> None:
     for sender in list(_senders):
         sender._after_fork()
+
+
+in_forked_child(_after_fork)
 
 
 @atexit.register
@@ -244,7 +248,3 @@ def _at_exit() -> None:
         sender.close()
         if sender.lost > 1:
             faults.warn_once("lost in all", f"this process lost {sender.lost:,} records in all.")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_in_forked_child)

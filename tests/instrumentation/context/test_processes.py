@@ -6,10 +6,14 @@ from support.provider import GPT_USD
 POOLS = """
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+trace.set_tracer_provider(TracerProvider())
 
 def serve(inbox, done):
     for usd in iter(inbox.get, None):
         spend(usd)
+        assert usd == 1 or not trace.get_current_span().get_span_context().is_valid
         done.put(None)
 
 if __name__ == "__main__":
@@ -19,14 +23,14 @@ if __name__ == "__main__":
     with taskcost.task(TASK + "a"):
         worker = context.Process(target=serve, args=(inbox, done))
         worker.start()
-        inbox.put(1), done.get()
+        inbox.put(1), done.get(timeout=120)
         pool, executor = context.Pool(1), ProcessPoolExecutor(1, context)
         pool.apply(spend, (2,)), executor.submit(spend, usd=4).result()
     with taskcost.task(TASK + "b"):
         pool.map(spend, [0.1, 0.1]), list(pool.imap(spend, [0.2])), list(executor.map(spend, [0.4]))
-        inbox.put(100), done.get()
+        inbox.put(100), done.get(timeout=120)
     pool.apply(spend, (200,)), executor.submit(spend, 400).result()
-    inbox.put(None), worker.join(), executor.shutdown()
+    worker.kill(), worker.join(), executor.shutdown()
     pool.terminate(), pool.join()
     print(taskcost.flush(120))
 """
@@ -38,6 +42,7 @@ def test_children_and_pools_charge_each_item_to_its_own_task_and_later_work_to_n
     assert applications.run(POOLS, method) == ("True", "")
     first, second = applications.task("a"), applications.task("b")
     assert (first["usd"], second["usd"]) == (7, 0.8)
+    assert first["trace_id"] != second["trace_id"]
     assert reasons(first) == reasons(second) == [(1, "completed")]
     assert applications.processor.report()["total"]["unattributed_usd"] - before == 700
 

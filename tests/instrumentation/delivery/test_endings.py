@@ -150,3 +150,14 @@ def test_exit_is_not_held_up_by_a_processor_that_never_finishes_its_reply(applic
     gate.answer = lambda request: None
     applications.sweep()
     assert applications.task()["usd"] == 0.01
+
+
+def test_flush_waits_while_another_process_sends_what_a_dead_one_left(applications, gate):
+    applications.start("with taskcost.task(TASK):\n spend()\n os._exit(0)").communicate()
+    gate.answer = lambda request: gate.closing.wait(300) and None
+    applications.start("taskcost.instrument(); input()")
+    eventually(lambda: gate.seen, 120)
+    assert applications.run("print(taskcost.flush(0.5))")[0] == "False"
+    gate.closing.set()
+    assert applications.sweep()[0] == "True"
+    assert applications.task()["usd"] == 0.01
