@@ -9,10 +9,13 @@ import pyarrow.compute as pc
 from taskcost_processor.ledger import followers, rollup, verdicts
 from taskcost_processor.ledger.counting import SUPERSEDED
 from taskcost_processor.ledger.engine import Session
-from taskcost_processor.ledger.schema import OBSERVATION, RUN_TOTAL, TASK_SPANS
+from taskcost_processor.ledger.schema import OBSERVATION, RUN_TOTAL, SPEND, TASK_SPANS, TASK_VERDICT, TIMES, WORK_COSTS
 from taskcost_processor.ledger.stretches import observations_within
 
 _OF_CHANGED_TASKS = "task_id IN (SELECT task_id FROM changed)"
+_UNCHANGED = "NOT EXISTS (SELECT 1 FROM changed WHERE changed.task_id = b.task_id)"
+_SET_BY_VERDICTS = [name for name in TASK_VERDICT.names if name not in ("presented_ns", "last_ns")]
+_COUNTED = ("runs", "attempts", *SPEND, *WORK_COSTS, *TIMES)  # all zero for a task that no agent ran
 
 
 def again(
@@ -30,26 +33,47 @@ def again(
     touched = pc.unique(pa.chunked_array([*spans["task_id"].chunks, *judged_chunks], pa.string()))
     session.stage("touched", pa.table({"task_id": touched}))
     session.stage("changed", spans.select(["task_id"]))
-    session.stage("task_before", "SELECT * FROM task_total WHERE task_id IN (SELECT task_id FROM touched)")
+    before = f"SELECT {verdicts.FROM_SPANS}, {', '.join(TASK_VERDICT.names)} FROM task_total"
+    session.stage("task_before", f"{before} WHERE task_id IN (SELECT task_id FROM touched)")
 
-    columns = ", ".join(TASK_SPANS.names)
-    from_spans = f"SELECT {columns} FROM task_before WHERE start_ns IS NOT NULL"
+    # A verdict on a task whose spans are as they were changes a few columns of its row, and reads no observation.
+    only_judged = f"SELECT {verdicts.FROM_SPANS} FROM task_before b WHERE start_ns IS NOT NULL AND {_UNCHANGED}"
     if len(spans):
         _replace_spend(session, spans)
-        unchanged = "NOT EXISTS (SELECT 1 FROM changed WHERE changed.task_id = task_before.task_id)"
-        from_spans += f" AND {unchanged} UNION ALL SELECT {columns} FROM task_spans"
+        session.stage(
+            "task_after", verdicts.judged(f"{only_judged} UNION ALL SELECT {verdicts.FROM_SPANS} FROM task_spans")
+        )
     else:
         for name in ("model_before", "model_after"):
             session.stage(name, "SELECT * FROM task_model WHERE false")
-    session.stage("task_after", verdicts.joined_to(from_spans))
-    earliest = session.rows("SELECT min(presented_ns) AS ns FROM task_before")[0]["ns"]
-    if earliest is not None:
-        session.run(
-            "DELETE FROM task_total WHERE presented_ns >= $earliest AND task_id IN (SELECT task_id FROM task_before)",
-            earliest=earliest,
-        )
-    session.run("INSERT INTO task_total SELECT * FROM task_after ORDER BY presented_ns")
+        session.stage("task_after", verdicts.judged(only_judged))
+    _write_tasks(session, len(spans) > 0, any(map(len, judged_chunks)))
     followers.follow(session)
+
+
+def _write_tasks(session: Session, spans_changed: bool, any_judged: bool) -> None:
+    replaced = f"FROM task_before b WHERE start_ns IS NULL OR NOT {_UNCHANGED}"
+    (earliest,) = session.rows(f"SELECT min(presented_ns) AS ns {replaced}")
+    if earliest["ns"] is not None:
+        session.run(
+            f"DELETE FROM task_total WHERE presented_ns >= $ns AND task_id IN (SELECT task_id {replaced})", **earliest
+        )
+    judged = ", ".join(f"a.{name}" for name in TASK_VERDICT.names)
+    if any_judged:
+        session.run(
+            f"""UPDATE task_total SET {", ".join(f"{name} = b.{name}" for name in _SET_BY_VERDICTS)}
+                FROM (SELECT * FROM task_after b WHERE start_ns IS NOT NULL AND {_UNCHANGED}) b
+                WHERE task_total.task_id = b.task_id"""
+        )
+    if spans_changed:
+        session.run(
+            f"""INSERT INTO task_total SELECT {", ".join(f"s.{name}" for name in TASK_SPANS.names)}, {judged}
+                FROM task_spans s JOIN task_after a ON a.task_id = s.task_id ORDER BY a.presented_ns"""
+        )
+    session.run(
+        f"""INSERT INTO task_total (task_id, mixed, {", ".join((*_COUNTED, *TASK_VERDICT.names))})
+            SELECT task_id, false, {"0, " * len(_COUNTED)}{judged} FROM task_after a WHERE start_ns IS NULL"""
+    )
 
 
 def _replace_spend(session: Session, spans: pa.Table) -> None:

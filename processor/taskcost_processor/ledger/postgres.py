@@ -86,7 +86,7 @@ class PostgresSession:
                 spelled = [None if value is None else f"\\x{value.hex()}" for value in rows[index].to_pylist()]
                 rows = rows.set_column(index, field.name, pa.array(spelled, pa.string()))
         sink = pa.BufferOutputStream()
-        pyarrow.csv.write_csv(rows, sink, _CSV)
+        pyarrow.csv.write_csv(rows.combine_chunks(), sink, _CSV)  # an empty first chunk would be written as NULs
         with self._cursor.copy(f"COPY {name} ({', '.join(rows.column_names)}) FROM STDIN (FORMAT csv)") as copy:
             copy.write(memoryview(sink.getvalue()))
 

@@ -77,13 +77,15 @@ TASK_SPANS = pa.schema(
     ]
 )
 
-TASK_TOTAL = pa.schema(
+# The columns of a task that its outcomes can change.
+TASK_VERDICT = pa.schema(
     [
-        *TASK_SPANS,
         *_of(_TEXT, "type", "variant", "verdict", "criterion"),
         *_of(_BIG, "presented_ns", "last_ns", "verdict_ns", "first_verdict_ns", "people_cost"),
     ]
 )
+
+TASK_TOTAL = pa.schema([*TASK_SPANS, *TASK_VERDICT])
 
 TABLES = {
     "ledger_version": pa.schema(_of(_INT, "version")),

@@ -22,7 +22,8 @@ def at_greatest(value: str, order: str) -> str:
 
     PostgreSQL has no `arg_max`, and DuckDB's breaks ties by arrival.
     """
-    return f"substr(max(lpad(CAST({order} AS TEXT), 19, '0') || {value}), 20)"
+    nineteen_digits = f"CAST({10**18} + {order} AS TEXT)"
+    return f"substr(max(CASE WHEN {value} IS NOT NULL THEN {nineteen_digits} || {value} END), 20)"
 
 
 def uncovered(reached: str) -> str:

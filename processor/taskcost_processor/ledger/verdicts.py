@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from taskcost_processor.ledger.schema import TASK_SPANS
 from taskcost_processor.ledger.sql import at_greatest
 
 MIXED = "(mixed)"
-
-_MAY_BE_NULL = ("trace_id", "span_type", "span_variant", "value", "start_ns", "end_ns")
+# What `judged` needs from a task's spans.
+FROM_SPANS = "task_id, span_type, span_variant, mixed, start_ns, end_ns"
 
 
 def holding_verdicts(condition: str) -> str:
@@ -30,26 +29,22 @@ def holding_verdicts(condition: str) -> str:
                AS verdict,
            coalesce({escalated_ns}, max(standing_ns)) AS verdict_ns,
            {at_greatest("criterion", "standing_ns")} AS criterion,
-           CAST({at_greatest("lpad(CAST(people_cost AS TEXT), 19, '0')", "standing_ns")} AS BIGINT) AS people_cost,
+           CAST({at_greatest(f"CAST({10**18} + people_cost AS TEXT)", "standing_ns")} AS BIGINT) - {10**18}
+               AS people_cost,
            {at_greatest("type", "at_ns")} AS told_type, {at_greatest("variant", "at_ns")} AS told_variant
     FROM standing GROUP BY task_id"""
 
 
-def joined_to(from_spans: str) -> str:
-    """Rows for `task_total`, from the spans' side of the `touched` tasks. A verdict alone makes a task only if it
-    says when that was presented."""
+def judged(spans: str) -> str:
+    """The `TASK_VERDICT` columns of the `touched` tasks, given a query for `FROM_SPANS`.
 
-    def column(name: str) -> str:
-        nothing = "false" if name == "mixed" else "0"
-        return name if name == "task_id" or name in _MAY_BE_NULL else f"coalesce({name}, {nothing}) AS {name}"
-
+    A verdict alone makes a task only if it says when that was presented.
+    """
     holding = holding_verdicts("task_id IN (SELECT task_id FROM touched)")
     return f"""
-    SELECT {", ".join(map(column, TASK_SPANS.names))},
-           coalesce(span_type, told_type) AS type,
+    SELECT task_id, start_ns, coalesce(span_type, told_type) AS type,
            CASE WHEN mixed THEN '{MIXED}' ELSE coalesce(span_variant, told_variant) END AS variant,
-           verdict, criterion,
-           coalesce(start_ns, told_presented_ns) AS presented_ns, coalesce(end_ns, told_presented_ns) AS last_ns,
-           verdict_ns, first_verdict_ns, people_cost
-    FROM ({from_spans}) spans FULL JOIN ({holding}) holding USING (task_id)
+           verdict, criterion, coalesce(start_ns, told_presented_ns) AS presented_ns,
+           coalesce(end_ns, told_presented_ns) AS last_ns, verdict_ns, first_verdict_ns, people_cost
+    FROM ({spans}) spans FULL JOIN ({holding}) holding USING (task_id)
     WHERE start_ns IS NOT NULL OR told_presented_ns IS NOT NULL"""
