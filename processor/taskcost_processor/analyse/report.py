@@ -6,6 +6,7 @@ from typing import Any
 
 from taskcost_processor.analyse.levers import levers
 from taskcost_processor.analyse.measure import SUMS, figures
+from taskcost_processor.analyse.prices import prices_note
 from taskcost_processor.analyse.terms import IN_PERIOD, SETTLED, Parameters, Terms
 from taskcost_processor.errors import UserError
 from taskcost_processor.ledger.engine import Row, Session
@@ -63,6 +64,7 @@ def report(session: Session, terms: Terms, parameters: Parameters) -> dict[str, 
     use_settled = everything["total"]["pending"] > 0 and settled_tasks > 0
     return {
         **terms.as_json(),
+        "prices": prices_note(session),
         "by": grouping.names,
         "headline": "settled" if use_settled else "total",
         "total": everything["total"] | _unattributed(session, terms.since_ns, terms.until_ns),
