@@ -1,4 +1,4 @@
-"""Passes traces and rollups to the trace backend. Receiving only adds to a queue, so a dead backend holds up nothing."""
+"""Passes traces and rollups to the trace backend. Receiving only queues them, so a dead backend holds up nothing."""
 
 from __future__ import annotations
 

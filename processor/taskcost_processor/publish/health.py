@@ -26,7 +26,7 @@ class Health:
         self.forwarded = self._counter("forwarded_requests", "Queued requests, by what became of them.", "result")
         self.left_out = self._counter("forward_left_out_spans", "Spans that the backend left out of requests it took.")
         self.rollups = self._counter("rollups", "Rollup spans that this replica has queued.")
-        self.failures = self._counter("failures", "Background jobs that failed and will be tried again.", "job")
+        self.failures = self._counter("failures", "Background work that failed and will be tried again.", "work")
         self.held_bytes = self._gauge("held_bytes", "Bodies in memory that wait to be stored or answered.")
         self.spool_bytes = self._gauge("forward_spool_bytes", "Other senders' spans that wait for the backend.")
         self.ledger_up = self._gauge("ledger_up", "1 if the last scrape or push could read the ledger.")

@@ -1,4 +1,4 @@
-"""The two durable queues to the trace backend. What may hold a prompt waits in a private folder, never in the ledger."""
+"""The two durable queues to the backend. What may hold a prompt waits in a private folder, never in the ledger."""
 
 from __future__ import annotations
 

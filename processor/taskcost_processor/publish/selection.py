@@ -34,32 +34,44 @@ def select(requests: Sequence[bytes], ledger_id: str, everything: bool) -> Selec
         for resource in wire.Request.FromString(request).resource_spans:
             if not _stamp(resource.resource, ledger_id.encode()):
                 continue
+            marked: list[bytes] = []
+            others: list[bytes] = []
             for scope in resource.scope_spans:
-                marked, others = [], []
-                for span in scope.spans:
-                    flags = {pair.key: pair.value.bool_value for pair in span.attributes}
-                    if flags.get(_MARK):
-                        marked.append(span)
-                    elif everything and not (_RECORD_ID in flags and _is_direct_copy(scope, span)):
-                        others.append(span)
-                whole += _requests(resource, scope, others)
-                if marked:
-                    records += _requests(*_bare(resource, scope), map(_reduced, marked))
+                reduced, unchanged = _sorted_out(scope, everything)
+                library = {"name": scope.scope.name, "version": scope.scope.version}
+                marked += _under(b"\x12", type(scope)(scope=library), reduced)
+                others += _under(b"\x12", type(scope)(scope=scope.scope, schema_url=scope.schema_url), unchanged)
+            kept = _kept(resource.resource, lambda key: key == _FORWARDED_BY or key.startswith(_RESOURCE_PREFIXES))
+            records += _under(b"\x0a", type(resource)(resource={"attributes": kept}), marked)
+            resource.ClearField("scope_spans")
+            whole += _under(b"\x0a", resource, others)
     return Selected(*([b"".join(parts) for parts in in_runs(found)] for found in (records, whole)))
 
 
-def in_runs(parts: Iterable[bytes]) -> Iterator[list[bytes]]:
+def in_runs(parts: Iterable[bytes], most_bytes: int = REQUEST_BYTES) -> Iterator[list[bytes]]:
     """Runs that fit in one request. Requests put end to end are one request."""
     run: list[bytes] = []
     size = 0
     for part in parts:
-        if run and size + len(part) > REQUEST_BYTES:
+        if run and size + len(part) > most_bytes:
             yield run
             run, size = [], 0
         run.append(part)
         size += len(part)
     if run:
         yield run
+
+
+def _sorted_out(scope: Any, everything: bool) -> tuple[list[bytes], list[bytes]]:
+    """The scope's marked spans, and the others that go on."""
+    marked, others = [], []
+    for span in scope.spans:
+        flags = {pair.key: pair.value.bool_value for pair in span.attributes}
+        if flags.get(_MARK):
+            marked.append(wire.delimited(b"\x12", _reduced(span).SerializeToString()))
+        elif everything and not (_RECORD_ID in flags and _is_direct_copy(scope, span)):
+            others.append(wire.delimited(b"\x12", span.SerializeToString()))
+    return marked, others
 
 
 def _is_direct_copy(scope: Any, span: Any) -> bool:
@@ -74,12 +86,6 @@ def _stamp(resource: Any, ledger_id: bytes) -> bool:
     passed = stamp.value.string_value.split(b",") if stamp else []
     (stamp or resource.attributes.add(key=_FORWARDED_BY)).value.string_value = b",".join([*passed, ledger_id])
     return ledger_id not in passed
-
-
-def _bare(resource: Any, scope: Any) -> tuple[Any, Any]:
-    kept = _kept(resource.resource, lambda key: key == _FORWARDED_BY or key.startswith(_RESOURCE_PREFIXES))
-    library = {"name": scope.scope.name, "version": scope.scope.version}
-    return type(resource)(resource={"attributes": kept}), type(scope)(scope=library)
 
 
 def _reduced(span: Any) -> Any:
@@ -98,8 +104,7 @@ def _kept(holder: Any, wanted: Callable[[bytes], bool]) -> list[Any]:
     return [pair for pair in holder.attributes if wanted(pair.key)]
 
 
-def _requests(resource: Any, scope: Any, spans: Iterable[Any]) -> Iterator[bytes]:
-    for run in in_runs(wire.delimited(b"\x12", span.SerializeToString()) for span in spans):
-        above = type(resource)(resource=resource.resource, schema_url=resource.schema_url).SerializeToString()
-        library = type(scope)(scope=scope.scope, schema_url=scope.schema_url).SerializeToString()
-        yield wire.delimited(b"\x0a", above + wire.delimited(b"\x12", library + b"".join(run)))
+def _under(tag: bytes, holder: Any, parts: list[bytes]) -> list[bytes]:
+    """Each run of parts in a copy of their holder. A large holder takes long runs, or its copies would swell."""
+    heading = holder.SerializeToString()
+    return [wire.delimited(tag, heading + b"".join(run)) for run in in_runs(parts, max(REQUEST_BYTES, len(heading)))]

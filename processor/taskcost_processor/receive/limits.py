@@ -25,7 +25,9 @@ CODECS = {
     "zstd": "zstd",
 }  # Arrow's gzip reads zlib
 _CHUNK = 2**20
-_RESOURCE_TAG, _SPAN_TAG, _ATTRIBUTE_TAG = 0x0A, 0x12, 0x4A
+_RESOURCE_TAG, _SPAN_TAG = 0x0A, 0x12
+_ATTRIBUTE_TAGS = (0x0A, 0x1A, 0x4A, 0x5A, 0x6A)  # of resources, scopes and spans; events and links count as such
+_MAX_STEPS = 10 * MAX_SPANS
 
 
 class TooLarge(UserError):
@@ -62,12 +64,12 @@ def check_protobuf(body: bytes) -> int:
         raise UserError("the body is not an OTLP trace request in protobuf. Check its Content-Type.") from None
     # Each part starts with its tag, so a count of bytes that look like one spares nearly every request the walk.
     most = _count(body, _SPAN_TAG)
-    if len(body) > _CHUNK and _count(body, _ATTRIBUTE_TAG) > MAX_ATTRIBUTES:
+    if len(body) > MAX_ATTRIBUTES and any(_count(body, tag) > MAX_ATTRIBUTES for tag in _ATTRIBUTE_TAGS):
         raise TooLarge(f"{MAX_ATTRIBUTES:,} attributes")
-    if most > MAX_SPANS or len(body) > _CHUNK:
+    if most > MAX_SPANS or (len(body) > _MAX_STEPS and _count(body, _RESOURCE_TAG) > _MAX_STEPS):
         most = 0
         for steps, is_span in enumerate(_walk(memoryview(body), (_RESOURCE_TAG, _SPAN_TAG, _SPAN_TAG))):
-            if (most := most + is_span) > MAX_SPANS or steps > 10 * MAX_SPANS:
+            if (most := most + is_span) > MAX_SPANS or steps > _MAX_STEPS:
                 raise TooLarge(f"{MAX_SPANS:,} spans")
     return most
 

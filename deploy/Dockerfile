@@ -1,0 +1,23 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t taskcost:0.1.0 .
+FROM python:3.13-slim AS build
+RUN python -m venv /opt/taskcost
+WORKDIR /source
+COPY pyproject.toml README.md ./
+COPY semconv semconv
+COPY instrumentation instrumentation
+COPY processor processor
+COPY demo demo
+RUN /opt/taskcost/bin/pip install --no-cache-dir '.[postgres]'
+
+FROM python:3.13-slim
+RUN useradd --uid 10001 --create-home --home-dir /data taskcost
+COPY --from=build /opt/taskcost /opt/taskcost
+USER 10001
+WORKDIR /data
+VOLUME /data
+# These addresses are not loopback, so the processor will not start without TASKCOST_TOKEN.
+ENV PATH=/opt/taskcost/bin:$PATH TASKCOST_HTTP=0.0.0.0:4418 TASKCOST_GRPC=0.0.0.0:4417
+EXPOSE 4417 4418
+HEALTHCHECK CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:4418/healthz')"]
+ENTRYPOINT ["taskcost"]
+CMD ["serve"]

@@ -1,0 +1,4 @@
+apiVersion: 1
+
+providers:
+  - {name: taskcost, type: file, options: {path: /var/lib/taskcost}}

@@ -1,0 +1,15 @@
+server:
+  http_listen_port: 3200
+
+distributor:
+  receivers:
+    otlp:
+      protocols:
+        grpc: {endpoint: "0.0.0.0:4317"}
+        http: {endpoint: "0.0.0.0:4318"}
+
+storage:
+  trace:
+    backend: local
+    local: {path: /var/tempo/blocks}
+    wal: {path: /var/tempo/wal}
