@@ -11,7 +11,7 @@ from opentelemetry.context import get_current
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode
 
 from taskcost import faults
-from taskcost.context.state import Frame, Place
+from taskcost.context.state import Frame, Place, current_frame
 from taskcost.runtime import runtime
 from taskcost_semconv.attributes import ERROR_TYPE, KIND, RECORD_ID
 
@@ -35,6 +35,12 @@ class Record:
         self._span: Span | None = None
         self._place: Place | None = None
         self.attributes: dict[str, Any] = {KIND: kind, RECORD_ID: random.hex()}
+        if frame.task is None and current_frame.has_outlived_lease():
+            faults.warn_once(
+                "outlived",
+                "a thread or process has outlived the task that started it, so its spend now belongs to no task. "
+                "Join it inside the task, use an executor, or pass it inject() to resume().",
+            )
 
     def open(self) -> tuple[Span, Place]:
         runtime.follow_provider()

@@ -111,6 +111,33 @@ def test_langgraph(recorded, provider, look_up):
     check_two_tasks_at_once(recorded, lambda: agent.ainvoke({"messages": HELLO}))
 
 
+def test_fastapi_endpoints_and_streamed_responses(recorded, look_up):
+    from fastapi import FastAPI
+    from fastapi.responses import StreamingResponse
+    from fastapi.testclient import TestClient
+
+    app = FastAPI()
+
+    @app.get("/plain/{ticket}")
+    @taskcost.task(id_from="ticket")
+    def plain(ticket: int):
+        return look_up()
+
+    @app.get("/streamed/{ticket}")
+    def streamed(ticket: int):
+        def parts():  # each step runs in a new context, on some thread
+            with taskcost.task(ticket):
+                yield look_up()
+                yield look_up()
+
+        return StreamingResponse(parts())
+
+    with TestClient(app) as client:
+        assert [client.get(path).text for path in ("/plain/1", "/streamed/2")] == ['"found it"', "found it" * 2]
+    assert [call["taskcost.task.id"] for call in recorded.calls] == ["1", "2", "2"]
+    assert [run["taskcost.run.ended_reason"] for run in recorded.runs] == ["completed"] * 2
+
+
 class Approval(TypedDict):
     approved: bool
 

@@ -67,6 +67,10 @@ class CurrentFrame:
             binding = binding.outer or self._root
         return binding if running is None or binding.within is running else running
 
+    def has_outlived_lease(self) -> bool:
+        lease = self._variable.get().lease
+        return lease is not None and lease.over
+
     def set(self, frame: Frame, *, lease: Lease | None = None, generator: FrameType | None = None) -> Binding:
         """Where a `generator` holds the frame, it is in force only while that runs, and in what that starts."""
         binding = Binding(frame, self.binding(), lease)

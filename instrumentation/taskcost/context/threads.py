@@ -95,8 +95,16 @@ def _create_task(create: Any, loop: object, args: Any, kwargs: Any) -> Any:
         return create(*args, **kwargs)
 
 
+def _to_thread(to_thread: Any, module: object, args: Any, kwargs: Any) -> Any:
+    """As for a new task."""
+    if not (args and current_frame.generators):
+        return to_thread(*args, **kwargs)
+    return to_thread(in_frame(current_frame.get())(args[0]), *args[1:], **kwargs)
+
+
 PATCHES = (
     Patch("threading", "Thread.start", _start_thread),
     Patch("concurrent.futures.thread", "ThreadPoolExecutor.submit", _submit),
     Patch("asyncio.base_events", "BaseEventLoop.create_task", _create_task),
+    Patch("asyncio", "to_thread", _to_thread),
 )

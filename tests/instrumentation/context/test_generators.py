@@ -81,6 +81,7 @@ def test_an_async_generator_keeps_its_task_from_its_consumer_and_what_that_start
             assert [await anext(first), await anext(second), here()] == ["A", "B", None]
             assert await asyncio.create_task(started()) is None
             assert await asyncio.get_running_loop().run_in_executor(None, here) is None
+            assert await asyncio.to_thread(here) is None
             assert await asyncio.wait_for(anext(first), 60) == "A"
         del first  # the loop closes it, in a context of its own; and closes the second when it ends
         gc.collect()

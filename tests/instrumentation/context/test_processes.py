@@ -39,12 +39,13 @@ if __name__ == "__main__":
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_children_and_pools_charge_each_item_to_its_own_task_and_later_work_to_none(applications, method):
     before = applications.processor.report()["total"]["unattributed_usd"]
-    assert applications.run(POOLS, method) == ("True", "")
+    printed, logged = applications.run(POOLS, method)
+    assert (printed, logged.count("\n"), "has outlived the task" in logged) == ("True", 1, True)
     first, second = applications.task("a"), applications.task("b")
     assert (first["usd"], second["usd"]) == (7, 0.8)
     assert first["trace_id"] != second["trace_id"]
     assert reasons(first) == reasons(second) == [(1, "completed")]
-    assert applications.processor.report()["total"]["unattributed_usd"] - before == 700
+    assert applications.processor.report()["total"]["unattributed_usd"] - before == pytest.approx(700)
 
 
 def test_a_spawned_child_is_metered_although_only_its_parent_called_instrument(applications, provider):

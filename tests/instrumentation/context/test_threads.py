@@ -33,7 +33,7 @@ def test_a_thread_belongs_to_the_task_that_starts_it(recorded, charged):
     assert not any("run" in vars(thread) for thread in threads)
 
 
-def test_a_worker_thread_started_in_one_task_never_charges_later_work_to_it(recorded, charged):
+def test_a_worker_thread_started_in_one_task_never_charges_later_work_to_it(recorded, charged, caplog):
     inbox = queue.Queue()
 
     def work():
@@ -56,6 +56,7 @@ def test_a_worker_thread_started_in_one_task_never_charges_later_work_to_it(reco
     inbox.put(None)
     assert charged() == {"first": "A", "first, resumed": None, "second": None, "second, resumed": "B"}
     assert recorded.spans("tool")[2].parent is None
+    assert caplog.text.count("has outlived the task") == 1
 
 
 def test_a_reused_pool_charges_each_item_to_whoever_gave_it(recorded, charged):
