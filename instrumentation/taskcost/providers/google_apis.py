@@ -42,6 +42,8 @@ def _usage(prompt: Any, cached: Any, tool_results: Any, answer: Any, thoughts: A
 
 
 def _add_modalities(usage: Usage, key: str, prompt: Any, cached: Any, answer: Any) -> None:
+    if all(fields(entry).get("modality") == "TEXT" for entry in (*items(prompt), *items(answer))):
+        return  # as for nearly every chunk of every stream
     given, read, made = (
         {str(entry.get("modality")).lower(): count(entry.get(key)) for entry in map(fields, items(entries))}
         for entries in (prompt, cached, answer)

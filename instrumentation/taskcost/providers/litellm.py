@@ -88,6 +88,12 @@ def _run_async(wrapped: Any, dispatch: Any, args: tuple[Any, ...], kwargs: dict[
     return carry_async(wrapped, dispatch, args, _dispatch(Attempt.send_async, dispatch, kwargs))
 
 
+def _note_cache_hit(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (kwargs.get("cache_hit") or args[5:] == (True,)) and isinstance(attempt := under_way.get(), Attempt):
+        attempt.hit_cache = True
+    return wrapped(*args, **kwargs)
+
+
 def _lost_try() -> tuple[Passage, BaseException] | None:
     """The OpenAI SDK, under litellm, tries again after a timeout, and the model may well have answered."""
     attempt, error = under_way.get(), sys.exception()
@@ -114,6 +120,7 @@ PATCHES = (
     Patch("litellm.utils", "print_args_passed_to_litellm", _meter_entry_point),
     Patch("litellm.rust_bridge.dispatch", "PublicDispatch.run", _run),
     Patch("litellm.rust_bridge.dispatch", "PublicDispatch.arun", _run_async),
+    Patch("litellm.rust_bridge.host.callbacks_legacy_python", "finalize", _note_cache_hit),
     Patch("litellm.router_rust.core", "RustCore._run_sync", carry),
     Patch("litellm.router_rust.core", "RustCore._run", carry_async),
     Patch("openai._base_client", "SyncAPIClient._sleep_for_retry", _retry),

@@ -63,6 +63,9 @@ def describe(api: Api, given: Fields) -> Request:
             model, seller = _resolved(litellm.model_alias_map.get(model, model), seller, base)
         except litellm.exceptions.BadRequestError:  # it knows no such provider, and will most likely refuse the call
             seller = seller or "litellm"
+    # The user's word on what is behind a deployment's name or a profile's ARN.
+    if behind := text(given.get("base_model") or fields(given.get("model_info")).get("base_model")):
+        model = behind.removeprefix(f"{seller}/")
     provider, region, assumed = _PROVIDERS.get(seller or "", seller or "openai"), None, False
     if provider in ("openai", "anthropic") and base:
         host = _host_at(base, None)

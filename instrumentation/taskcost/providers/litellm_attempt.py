@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -33,6 +34,7 @@ class Attempt(Passage):
 
     instance: Entry
     over = False  # the call has ended, or belongs to an inner attempt or a stream
+    hit_cache = False  # only the Rust extension looks in the cache after its call has begun
 
     @classmethod
     def send(cls, wrapped: Any, entry: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -60,6 +62,7 @@ class Attempt(Passage):
 
         entry = self.instance
         self._later: list[Attempt] = []
+        self._earlier_error = sys.exception()
         self._given = given = dict(zip(entry.positional, self.args, strict=False)) | self.kwargs
         # Fallbacks and model lists come back through here, one attempt at a time.
         fans_out = entry.api is CHAT and (uses_fallbacks(given) or given.get("model_list"))
@@ -77,12 +80,7 @@ class Attempt(Passage):
         if inspect.iscoroutine(result):  # a sync entry point, called for an async one, has only built the request
             self.over, self.result = False, self.go_async(partial(_awaited, result))
             return False
-        hidden = fields(
-            result.get("_hidden_params") if isinstance(result, dict) else getattr(result, "_hidden_params", None)
-        )
-        if hidden.get("cache_hit") or type(result).__name__.startswith(
-            "Cached"
-        ):  # the Rust extension has a cache inside
+        if self.hit_cache or type(result).__name__.startswith("Cached"):
             call.reply.usage, call.reply.final = Usage(), True
         elif self._is_a_later_reply():
             pass  # litellm has kept this round's own reply to itself, so it is estimated
@@ -97,7 +95,7 @@ class Attempt(Passage):
     def may_be_billed(self, error: BaseException) -> bool:
         if not isinstance(error, Exception) and _LOG in self.kwargs:
             return self._has_sent()  # it may have been cancelled before that
-        return streams.may_be_billed(error)
+        return streams.may_be_billed(error, self._earlier_error, self._has_sent())
 
     def failed(self, error: BaseException) -> None:
         self.over = True
@@ -118,11 +116,8 @@ class Attempt(Passage):
         outer, api = under_way.get(), self.instance.api
         if not isinstance(outer, Attempt) or outer.over:
             return None
-        return (
-            outer
-            if outer.instance.api is api or {outer.instance.api.operation, api.operation} <= _INTERCHANGEABLE
-            else None
-        )
+        is_handed_on = outer.instance.api is api or {outer.instance.api.operation, api.operation} <= _INTERCHANGEABLE
+        return outer if is_handed_on else None
 
     def _is_twin_of(self, outer: Attempt) -> bool:
         """An async entry point has its sync twin build the request, in a thread, and then reads the reply itself."""

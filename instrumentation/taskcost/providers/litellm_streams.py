@@ -24,19 +24,26 @@ from taskcost.providers.litellm_trips import carrying
 _METER = "_taskcost_litellm_meter"
 
 
-def may_be_billed(error: BaseException) -> bool:
-    """litellm gives a status to every error, even one where no reply came, so the error underneath decides."""
+def may_be_billed(error: BaseException, earlier: BaseException | None = None, sent: bool = False) -> bool:
+    """litellm gives a status to every error, even one where no reply came, so the errors underneath decide.
+
+    `earlier` was being handled when the attempt began. It is chained to this error, and says nothing of it.
+    """
     chain: list[BaseException] = []
     cause: BaseException | None = error
-    while cause is not None and cause not in chain:
+    while cause is not None and cause is not earlier and cause not in chain:
         chain.append(cause)
         cause = cause.__cause__ or cause.__context__
-    if any("Connect" in (name := type(link).__name__) and name != "APIConnectionError" for link in chain):
-        return any(isinstance(link, ConnectionResetError) for link in chain)
+    kinds = {kind.__name__ for link in chain for kind in type(link).__mro__}
+    if kinds & {"ConnectError", "ConnectTimeout", "ClientConnectorError"}:
+        return False
+    if getattr(error, "status_code", None) in (408, 504):
+        return True
+    if "HTTPStatusError" in kinds:
+        return False
+    unreadable_reply = sent and bool(kinds & {"ValueError", "LookupError"})
     lost = (link for link in chain if not type(link).__module__.startswith("litellm"))
-    return getattr(error, "status_code", None) in (408, 504) or any(
-        _may_be_billed(link, getattr(link, "status_code", None)) for link in lost
-    )
+    return unreadable_reply or any(_may_be_billed(link, getattr(link, "status_code", None)) for link in lost)
 
 
 def is_stream(result: Any) -> bool:

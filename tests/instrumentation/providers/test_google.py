@@ -11,6 +11,8 @@ import sys
 
 import pytest
 from google.genai import errors, types
+from hypothesis import given
+from hypothesis import strategies as st
 
 import taskcost
 from support import cloud_cases
@@ -379,6 +381,19 @@ async def test_an_interaction_obeys_the_budget_and_a_refused_one_is_free(cloud, 
     assert costs(recorded) == [EXACT]
 
 
+@given(st.lists(st.tuples(*[st.integers(0, 10**7)] * 5), min_size=1, max_size=5))
+def test_a_streams_usage_is_its_last_chunks_total(chunks):
+    from taskcost.metering.exchange import Reply
+    from taskcost.providers.google_apis import GenerateContent
+
+    reply = Reply()
+    for fresh, cached, tool, answer, thoughts in chunks:
+        counts = {"prompt": fresh + cached, "cachedContent": cached, "toolUsePrompt": tool, "candidates": answer}
+        usage = {f"{name}TokenCount": value for name, value in (counts | {"thoughts": thoughts}).items()}
+        GenerateContent().read_event(generation(usage), reply)
+    assert (reply.usage.tokens, reply.usage.cache_read, reply.usage.reasoning) == (sum(chunks[-1]), cached, thoughts)
+
+
 def test_what_the_provider_adds_to_the_input_is_known_to_the_budget():
     from taskcost.providers.google_apis import GenerateContent, Interactions
 
@@ -390,7 +405,7 @@ def test_what_the_provider_adds_to_the_input_is_known_to_the_budget():
     assert [Interactions().hides_input(INTERACT | change) for change in [{}, *more]] == [False, True, True, True]
 
 
-def test_google_and_boto3_are_metered_when_imported_after_instrument(cloud):
+def test_google_boto3_and_litellm_are_metered_when_imported_after_instrument(cloud):
     script = """
 import sys, taskcost
 taskcost.instrument()
@@ -399,7 +414,9 @@ from support.clouds import GEMINI, SONNET, aws_client, google_client
 with taskcost.task() as task, google_client(sys.argv[1]) as client:
     client.models.generate_content(model=GEMINI, contents="Hello")
     aws_client(sys.argv[1]).converse(modelId=SONNET, messages=[])
+    from litellm import completion
+    completion("gemini/" + GEMINI, [{"role": "user", "content": "Hello"}], api_base=sys.argv[1], api_key="fake")
 print(task.spent.tokens)
 """
     ran = subprocess.run([sys.executable, "-c", script, cloud.url], cwd=ROOT / "tests", capture_output=True, text=True)
-    assert (ran.stdout, "taskcost" in ran.stderr) == ("4200\n", False), ran.stderr
+    assert (ran.stdout, "taskcost" in ran.stderr) == ("5400\n", False), ran.stderr

@@ -332,6 +332,54 @@ async def test_a_call_that_a_callback_makes_counts_beside_the_one_it_watches(clo
     assert costs(recorded) == [(GPT_USD, "listed"), (CLAUDE_USD, "listed")]
 
 
+def test_a_deployment_is_priced_as_its_base_model_before_it_is_sent(cloud, recorded):
+    ask = at(cloud, "azure.ai.openai") | {"model": "azure/our-deployment", "base_model": f"azure/{GPT}"}
+    with taskcost.task(budget=taskcost.Budget(usd=1)):
+        litellm.completion(**ask, messages=HELLO)
+    assert costs(recorded) == [(GPT_USD, "listed")]
+
+
+def test_a_reply_that_litellm_cannot_read_was_still_billed(cloud, recorded):
+    cloud.answer_with(Answer([b"{cut"], headers={"content-type": "application/json"}))
+    with pytest.raises(Exception, match="litellm"):
+        litellm.completion(**at(cloud, "anthropic"), messages=HELLO)
+    assert [source for _, source in costs(recorded)] == ["estimated"]
+
+
+def test_an_error_being_handled_is_not_taken_for_the_calls_own(cloud, recorded):
+    try:
+        raise TimeoutError
+    except TimeoutError:
+        with pytest.raises(litellm.UnsupportedParamsError):
+            litellm.completion(**at(cloud, "anthropic"), messages=HELLO, logit_bias={1: 1})
+    assert (len(recorded.calls), costs(recorded)) == (1, [])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_cache_hit_inside_the_rust_extension_is_free(cloud, recorded, monkeypatch, stream):
+    async def ask_twice():
+        for _ in range(2):
+            result = await ask_in("messages", cloud, "anthropic", True, stream)
+            await each(result)
+            await asyncio.sleep(0.3)  # the cache is written in the background
+
+    monkeypatch.setattr(litellm, "cache", litellm.Cache())
+    asyncio.run(ask_twice())
+    assert (len(cloud.seen), costs(recorded)) == (1, [(CLAUDE_USD, "listed"), (0, "listed")])
+
+
+@both_ways
+async def test_interactions_and_streamed_transcriptions_are_priced(cloud, recorded, asynchronous):
+    interact = entry("create", asynchronous, litellm.interactions)
+    await got(interact(**at(cloud, "gcp.gemini"), input="Hello"))
+    await read(interact(**at(cloud, "gcp.gemini"), input="Hello", stream=True), asynchronous)
+    usage = {"type": "tokens", "input_tokens": 1000, "output_tokens": 100, "total_tokens": 1100}
+    cloud.answer_with([{"type": "transcript.text.done", "text": "Hi", "usage": usage}])
+    ask = at(cloud) | {"model": "openai/gpt-4o-transcribe", "file": ("a.mp3", b"sound"), "stream": True}
+    await read(entry("transcription", asynchronous)(**ask), asynchronous)
+    assert costs(recorded) == [(GEMINI_USD, "listed")] * 2 + [(0.0035, "listed")]
+
+
 def endless_chat(cloud):
     chunk = provider.chat({"model": GPT, "stream": True}, words=["word" * 100, ""])[0]
     texts = (f"{number:4}" * 100 for number in range(sys.maxsize))  # litellm stops a stream that repeats itself
