@@ -104,7 +104,7 @@ def test_a_tasks_trace_with_its_costs(serve, provider):
 
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=program("chromium"), args=["--disable-gpu"])
-            page = browser.new_page(viewport={"width": 1280, "height": 1000})
+            page = browser.new_page(viewport={"width": 1280, "height": 1240})
             page.set_default_timeout(120_000)
             page.goto(f"{jaeger}/trace/{task['trace_id']}")
             page.locator(".span-name", has_text="gpt-4o-mini").click()

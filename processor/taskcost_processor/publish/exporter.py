@@ -158,7 +158,7 @@ class GrpcExporter:
 def _left_out(reply: bytes) -> int:
     """Every signal's reply has the same layout."""
     with contextlib.suppress(DecodeError):
-        return ExportTraceServiceResponse.FromString(reply).partial_success.rejected_spans
+        return int(ExportTraceServiceResponse.FromString(reply).partial_success.rejected_spans)
     return 0
 
 

@@ -43,7 +43,7 @@ class Pusher:
             self._lease.release()
 
     def _requests(self) -> list[bytes]:
-        shared, requests = self._metrics.of_ledger(), []
+        shared, requests = self._metrics.of_ledger(), list[bytes]()
         if shared and self._lease.hold():
             requests += _requests(shared, f"ledger-{self._identity.ledger_id}", self._identity.named_ns)
         instance = f"{socket.gethostname()}-{os.getpid()}"

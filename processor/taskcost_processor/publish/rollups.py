@@ -156,4 +156,4 @@ def _request(spans: list[bytes], ledger_id: str) -> bytes:
     resource = {"attributes": key_values({"service.name": "taskcost", FORWARDED_BY: ledger_id})}
     scope = request.resource_spans.add(resource=resource).scope_spans.add(scope={"name": "taskcost.rollup"})
     scope.MergeFromString(b"".join(spans))
-    return request.SerializeToString()
+    return bytes(request.SerializeToString())

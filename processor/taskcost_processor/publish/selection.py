@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from taskcost_processor.receive import wire
 from taskcost_semconv import attributes as names
@@ -16,7 +18,20 @@ REQUEST_BYTES = 2**20
 _MARK, _RECORD_ID, _FORWARDED_BY = (name.encode() for name in (names.FORWARD, names.RECORD_ID, FORWARDED_BY))
 _KNOWN = {name.encode() for name in names.MEANINGS} - {_MARK}
 _KNOWN_PREFIXES = tuple(name for name in _KNOWN if name.endswith(b"."))
-_RESOURCE_PREFIXES = (b"service.", b"deployment.", b"telemetry.", b"host.", b"k8s.", b"cloud.", b"container.id")
+_RESOURCE_PREFIXES = (
+    b"service.",
+    b"deployment.",
+    b"telemetry.",
+    b"host.",
+    b"k8s.",
+    b"cloud.",
+    b"container.id",
+    _FORWARDED_BY,
+)
+_UNSAFE_FIELDS = set(Span.DESCRIPTOR.fields_by_name) - {
+    *("trace_id", "span_id", "parent_span_id", "flags", "name", "kind", "attributes", "status"),
+    *("start_time_unix_nano", "end_time_unix_nano"),
+}
 _MAX_NAME_BYTES = 256
 
 
@@ -41,7 +56,7 @@ def select(requests: Sequence[bytes], ledger_id: str, everything: bool) -> Selec
                 library = {"name": scope.scope.name, "version": scope.scope.version}
                 marked += _under(b"\x12", type(scope)(scope=library), reduced)
                 others += _under(b"\x12", type(scope)(scope=scope.scope, schema_url=scope.schema_url), unchanged)
-            kept = _kept(resource.resource, lambda key: key == _FORWARDED_BY or key.startswith(_RESOURCE_PREFIXES))
+            kept = [pair for pair in resource.resource.attributes if pair.key.startswith(_RESOURCE_PREFIXES)]
             records += _under(b"\x0a", type(resource)(resource={"attributes": kept}), marked)
             resource.ClearField("scope_spans")
             whole += _under(b"\x0a", resource, others)
@@ -66,10 +81,11 @@ def _sorted_out(scope: Any, everything: bool) -> tuple[list[bytes], list[bytes]]
     """The scope's marked spans, and the others that go on."""
     marked, others = [], []
     for span in scope.spans:
-        flags = {pair.key: pair.value.bool_value for pair in span.attributes}
-        if flags.get(_MARK):
-            marked.append(wire.delimited(b"\x12", _reduced(span).SerializeToString()))
-        elif everything and not (_RECORD_ID in flags and _is_direct_copy(scope, span)):
+        keys = [pair.key for pair in span.attributes]
+        if _MARK in keys and span.attributes[keys.index(_MARK)].value.bool_value:
+            _reduce(span, keys)
+            marked.append(wire.delimited(b"\x12", span.SerializeToString()))
+        elif everything and not (_RECORD_ID in keys and _is_direct_copy(scope, span)):
             others.append(wire.delimited(b"\x12", span.SerializeToString()))
     return marked, others
 
@@ -88,20 +104,17 @@ def _stamp(resource: Any, ledger_id: bytes) -> bool:
     return ledger_id not in passed
 
 
-def _reduced(span: Any) -> Any:
+def _reduce(span: Any, keys: list[bytes]) -> None:
     """Any sender can set the mark, so only what is known to hold no prompt is kept."""
-    copied = ("trace_id", "span_id", "parent_span_id", "flags", "kind", "start_time_unix_nano", "end_time_unix_nano")
-    return type(span)(
-        **{field: getattr(span, field) for field in copied},
-        name=span.name[:_MAX_NAME_BYTES].decode(errors="ignore").encode(),
-        attributes=_kept(span, lambda key: key in _KNOWN or key.startswith(_KNOWN_PREFIXES)),
-        links=[{"trace_id": link.trace_id, "span_id": link.span_id} for link in span.links],
-        status={"code": span.status.code},
-    )
-
-
-def _kept(holder: Any, wanted: Callable[[bytes], bool]) -> list[Any]:
-    return [pair for pair in holder.attributes if wanted(pair.key)]
+    for index in reversed(range(len(keys))):
+        if keys[index] not in _KNOWN and not keys[index].startswith(_KNOWN_PREFIXES):
+            del span.attributes[index]
+    for field in _UNSAFE_FIELDS:
+        span.ClearField(field)
+    if span.status.message:
+        span.status.ClearField("message")
+    span.name = span.name[:_MAX_NAME_BYTES].decode(errors="ignore").encode()
+    span.DiscardUnknownFields()
 
 
 def _under(tag: bytes, holder: Any, parts: list[bytes]) -> list[bytes]:

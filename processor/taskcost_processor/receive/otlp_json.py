@@ -71,7 +71,7 @@ def _parsed(body: bytes) -> Any:
 
 
 def _listed(holder: dict[str, Any], *spellings: str) -> list[Any]:
-    found = next((holder[key] for key in spellings if holder.get(key) is not None), [])
+    found: Any = next((holder[key] for key in spellings if holder.get(key) is not None), [])
     if not isinstance(found, list):
         raise UserError(f"{spellings[0]} must be a list")
     return found

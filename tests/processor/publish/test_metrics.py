@@ -1,5 +1,9 @@
 """Counters that never fall and always add up, and gauges that agree with the report."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -121,6 +125,28 @@ def test_ten_thousand_names_give_at_most_101_values_and_the_dollars_add_up(books
     assert len(scraped.series("spend_usd_total")) <= running_totals.MAX_SETS + 101
     assert scraped.sum("spend_usd_total") == pytest.approx(100, abs=1e-9)
     assert scraped.sum("window_group_usd") == pytest.approx(100, abs=1e-9)
+
+
+def test_a_price_that_is_corrected_downwards_is_a_reversal(books):
+    books.send(span(task="T-1", provider="openai", model="gpt-4o-2024-08-06", input=10**6))
+    books.ask("POST", "/api/reprice", b'[models."gpt-4o-2024-08-06"]\ninput = 1\noutput = 1\n')
+    scraped = scrape(books)
+    assert (scraped.sum("spend_usd_total"), scraped.net("spend_usd"), books.total()["usd"]) == (2.5, 1.0, 1.0)
+
+
+def test_a_trip_of_the_real_budget_is_counted(serve):
+    running = serve()
+    application = """if True:
+        import contextlib, taskcost
+        taskcost.instrument()
+        with contextlib.suppress(taskcost.BudgetExceeded), taskcost.task(budget=taskcost.Budget(usd=0.3)):
+            for _ in range(5):
+                with taskcost.tool("lookup", usd=0.25):
+                    pass
+        assert taskcost.flush(60)
+    """
+    subprocess.run([sys.executable, "-c", application], env=os.environ | {"TASKCOST_ENDPOINT": running.url}, check=True)
+    assert Scrape.of(running).sum("budget_trips_total", limit="usd") == 1
 
 
 def test_mistyped_models_leave_names_for_real_ones(books):
