@@ -14,6 +14,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     NO_GCE_CHECK="true",
     LITELLM_LOCAL_MODEL_COST_MAP="True",
+    LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
     LITELLM_TELEMETRY="False",
     OPENAI_AGENTS_DISABLE_TRACING="1",
     LANGSMITH_TRACING="false",
@@ -33,7 +34,9 @@ pytest_plugins = ["support.fixtures", "support.servers"]
 def no_swallowed_faults():
     """A fault that the SDK keeps from the application fails the test. A test that causes one clears the count."""
     from taskcost import faults
+    from taskcost.control.budget import books
 
+    books.forget()
     faults.counts.clear()
     faults._warned.clear()
     yield

@@ -25,7 +25,11 @@ def _one_of(values: tuple[str, ...]) -> str:
 
 
 KIND = _name("taskcost.kind", f"{_one_of(KINDS)}. Absent on a span with usage, it is `call`.")
-RECORD_ID = _name("taskcost.record.id", "A random id that makes a record count once, whichever route it takes.")
+RECORD_ID = _name(
+    "taskcost.record.id",
+    "Makes a record count once, whichever route it takes. One of 32 characters is taken to be random, and is matched "
+    "within an hour of its start; any other, at any time.",
+)
 FORWARD = _name("taskcost.forward", "True where the sender has no tracing, so the processor forwards the span.")
 
 TASK_ID = _name("taskcost.task.id", f"The task: a string or integer of up to {MAX_ID_LENGTH} characters.")

@@ -185,3 +185,57 @@ def test_a_bad_outcome_stores_none_of_its_list(books):
         books.outcomes({"task_id": "A", "outcome": "accepted"}, {"task_id": "B", "outcome": "solved"})
     with pytest.raises(NotFound):
         books.task("A")
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "people_usd"),
+    [
+        ([("escalated", 6.4), ("accepted", 0)], 6.4),
+        ([("escalated", 6.4), ("accepted", 9)], 9),
+        ([("escalated", 6.4), ("escalated", 5)], 5),
+        ([("escalated", None), ("accepted", 0)], None),
+        ([("accepted", 1), ("escalated", None)], None),
+        ([("rejected", 2), ("accepted", None)], 2),
+    ],
+)
+def test_another_verdict_cannot_make_an_escalation_free(books, verdicts, people_usd):
+    books.send(span(task="A", usd=1.0))
+    for hours, (verdict, usd) in zip((2, 1), verdicts, strict=True):
+        books.judge("A", verdict, usd=usd, at=ago(hours))
+    assert books.total()["people_usd"] == people_usd
+
+
+def test_a_span_that_only_carries_a_verdict_is_not_work(books):
+    books.send(span(task="A", usd=1.0, trace=1, start=NOW - 61 * HOUR))
+    books.send(span(task="A", outcome="accepted", trace=1), span(task="never ran", outcome="accepted"))
+    total = books.total()
+    assert (total["tasks"], total["usd_per_success"], total["seconds_per_success"], total["late"]) == (1, 1, 1, 1)
+
+
+def test_a_verdict_on_the_span_around_the_work_leaves_that_span_its_time(books):
+    books.send(span(task="A", outcome="accepted", trace=1, id=1, start=NOW - 5 * HOUR, seconds=5 * 3600))
+    assert books.total()["tasks"] == 0
+    books.send(span(usd=1.0, trace=1, parent=1))
+    assert (books.total()["usd_per_success"], books.total()["seconds_per_success"]) == (1, 5 * 3600)
+
+
+def test_a_record_id_that_the_sender_chose_counts_once_at_any_distance(books):
+    for hours in (100, 1):
+        books.send(span(task="A", record="batch-1", usd=1.0, start=NOW - hours * HOUR))
+        assert books.total()["usd"] == 1
+
+
+def test_parts_that_were_rounded_one_by_one_are_kept(books):
+    books.send(span({"taskcost.cost.input_usd": 1 / 3, "taskcost.cost.output_usd": 1 / 3}, task="A", usd=2 / 3))
+    assert (books.total()["usd"], books.total()["usd_by_kind"]["fees"]) == (0.666666667, 0)
+
+
+@pytest.mark.parametrize(
+    ("model", "usd"),
+    [("text-embedding-3-small", 0.02), ("us.anthropic.claude-3-5-haiku-20241022-v1:0", 0.8), ("openai/gpt-4o", 2.5)],
+)
+def test_a_model_is_priced_without_a_provider(books, model, usd):
+    books.send(
+        span({"taskcost.usage.region": "global", "taskcost.usage.tier": "default"}, task="A", model=model, input=10**6)
+    )
+    assert (books.total()["usd"], books.total()["estimated_calls"]) == (usd, 0)

@@ -225,3 +225,29 @@ def test_any_tree_gives_the_same_total_span_by_span_as_at_once(tmp_path_factory,
     assert totals[0] == totals[1]
     assert totals[0]["unattributed_usd"] == 0
     assert (totals[0]["calls"] > 0) == any(node["input"] for node in nodes)
+
+
+def test_a_sum_with_a_response_id_of_its_own_is_still_a_sum(books):
+    books.send(
+        span(task="T", trace=1, id=1, response="run-1", input=3000, output=300, model="gpt-4o"),
+        span(trace=1, parent=1, response="r1", input=1000, output=100, model="gpt-4o"),
+        span(trace=1, parent=1, response="r2", input=2000, output=200, model="gpt-4o"),
+    )
+    assert (books.total()["calls"], books.total()["usd"]) == (2, 0.0105)
+
+
+def test_a_call_keeps_its_cost_over_a_small_call_to_another_model(books):
+    books.send(
+        span(task="T", trace=1, id=1, input=3000, output=300, model="gpt-4o"),
+        span(trace=1, parent=1, input=10, model="text-embedding-3-small"),
+    )
+    assert (books.total()["calls"], books.total()["usd"]) == (2, 0.0105002)
+
+
+def test_a_record_takes_its_task_from_another_record(new_store):
+    total = each_order(
+        new_store,
+        ("sender", span(task="T", kind="task", record="a", trace=1, id=1)),
+        ("sender", span(usd=1.0, record="b", trace=1, parent=1)),
+    )
+    assert (total["usd"], total["unattributed_usd"]) == (1, 0)

@@ -63,7 +63,10 @@ class Task:
         value: SupportsFloat | None = None,
         tags: Mapping[str, object] | None = None,
     ) -> None:
-        """Add or change labels. They apply to the whole task, including what it has already spent."""
+        """Add or change labels. They apply to the whole task, including what it has already spent.
+
+        A task that makes calls under two variants is reported as mixed.
+        """
         if self._frame.task:
             self._frame.task.set_labels(type, variant, value, tags)
 

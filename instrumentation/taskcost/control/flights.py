@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
+
+from taskcost.forks import in_forked_child
 
 
 class Flight:
@@ -21,8 +22,7 @@ class Flight:
 _flights: dict[tuple[int, str], Flight] = {}
 _led: ContextVar[tuple[Flight, ...]] = ContextVar("taskcost.flights", default=())
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_flights.clear)  # their leaders are not in the child
+in_forked_child(_flights.clear)  # their leaders are not in the child
 
 
 @contextmanager

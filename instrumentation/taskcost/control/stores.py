@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 import weakref
@@ -11,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from taskcost import faults
+from taskcost.forks import in_forked_child
 
 T = TypeVar("T")
 Release = Callable[[], object]
@@ -103,8 +103,7 @@ def _unlock_in_child() -> None:
         store._lock = threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_in_child)
+in_forked_child(_unlock_in_child)
 
 
 class RedisStore(Store):

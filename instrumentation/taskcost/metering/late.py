@@ -72,7 +72,8 @@ def record_once(request: Request, reply: Reply, frame: Frame, start_ns: int | No
 
 
 def _record_id(response_id: str) -> str:
-    return hashlib.sha256(response_id.encode(errors="backslashreplace")).hexdigest()[:32]
+    """The processor knows a record whose id is not 32 characters long at any distance in time."""
+    return hashlib.sha256(response_id.encode(errors="backslashreplace")).hexdigest()[:40]
 
 
 def _is_first_sighting(record_id: str) -> bool:

@@ -128,7 +128,7 @@ class Flight:
             raise with_reply(trip, body) from error
 
     def _lost(self, error: BaseException | None, status: Any) -> None:
-        if _may_be_billed(error, status):
+        if may_be_billed(error, status):
             self.call.finish(error)
         else:
             self.call.finish_unbilled(error)
@@ -165,7 +165,7 @@ class Flight:
         """Ends the call if its last attempt may have been billed, and returns whether it did."""
         error = sys.exception() if refusal is None else None
         status = getattr(getattr(error, "response", refusal), "status_code", None)
-        if not _may_be_billed(error, status):
+        if not may_be_billed(error, status):
             return False
         self.call.finish(error)
         return True
@@ -258,7 +258,7 @@ def _flight_of(client: Any) -> Flight | None:
     return flight if flight and flight.client is client else None
 
 
-def _may_be_billed(error: BaseException | None, status: Any) -> bool:
+def may_be_billed(error: BaseException | None, status: Any) -> bool:
     if isinstance(status, int):
         return status < 300 or status in _GATEWAY_TIMEOUTS
     kinds = {base.__name__ for cause in (error, error and error.__cause__) for base in type(cause).__mro__}

@@ -18,7 +18,7 @@ from taskcost.metering.exchange import NO_FIELDS, Api, Fields, Request, Unmetere
 from taskcost.metering.streams import StreamMeter
 from taskcost.patching import Patch
 from taskcost.providers import google_apis as apis
-from taskcost.providers.flight import _may_be_billed
+from taskcost.providers.flight import may_be_billed
 from taskcost.providers.passage import Passage, under_way
 
 _GENERATE, _EMBED, _INTERACT = apis.GenerateContent(), apis.Embeddings(), apis.Interactions()
@@ -62,7 +62,7 @@ class _Google(Passage):
         kinds = {kind.__name__ for kind in type(error).__mro__}
         if "ClientError" in kinds and not hasattr(error, "code"):  # aiohttp's, not this package's
             return kinds.isdisjoint(("ClientConnectorError", "ConnectionTimeoutError", "InvalidURL"))
-        return _may_be_billed(error, getattr(error, "code", None))
+        return may_be_billed(error, getattr(error, "code", None))
 
 
 class _Whole(_Google):

@@ -69,7 +69,7 @@ def host_of(client: Any) -> Host:
         return known[2]
     url, kind = client.base_url, type(client)
     names = [base.__name__.removeprefix("Async") for base in kind.__mro__]
-    host = _host_at(str(url), next((_BY_CLIENT[name] for name in names if name in _BY_CLIENT), None))
+    host = host_at(str(url), next((_BY_CLIENT[name] for name in names if name in _BY_CLIENT), None))
     if "_ModuleClient" not in names:  # which follows `openai.base_url`
         if len(_by_identity) >= _MAX_REMEMBERED:
             _by_identity.clear()
@@ -78,7 +78,7 @@ def host_of(client: Any) -> Host:
 
 
 @lru_cache(_MAX_REMEMBERED)
-def _host_at(url: str, by_client: str | None) -> Host:
+def host_at(url: str, by_client: str | None) -> Host:
     address = urlsplit(url)
     for pattern, provider in _BY_HOST.items():
         if found := re.search(rf"(?:^|\.)(?:{pattern})$", address.hostname or ""):

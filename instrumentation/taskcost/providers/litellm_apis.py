@@ -9,7 +9,7 @@ from typing import Any
 from taskcost.metering.exchange import Api, Fields, Reply, Request, Unmetered, count, fields, items, text
 from taskcost.providers import anthropic, google_apis, openai, openai_media
 from taskcost.providers.bedrock_apis import model_id
-from taskcost.providers.hosts import _host_at
+from taskcost.providers.hosts import host_at
 from taskcost_semconv.usage import Usage
 
 # The GenAI conventions' names, or else the price list's, where litellm's differ.
@@ -68,7 +68,7 @@ def describe(api: Api, given: Fields) -> Request:
         model = behind.removeprefix(f"{seller}/")
     provider, region, assumed = _PROVIDERS.get(seller or "", seller or "openai"), None, False
     if provider in ("openai", "anthropic") and base:
-        host = _host_at(base, None)
+        host = host_at(base, None)
         provider, region, assumed = host.provider or provider, host.region, host.provider is None
     elif provider == "gcp.vertex_ai":
         location = text(given.get("vertex_location") or litellm.vertex_location)

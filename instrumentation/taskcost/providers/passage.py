@@ -8,7 +8,7 @@ from typing import Any
 from taskcost import faults
 from taskcost.metering.call import Call, Poll, begin, begin_async, metered_above, with_reply
 from taskcost.metering.exchange import Fields, Request
-from taskcost.providers.flight import _may_be_billed
+from taskcost.providers.flight import may_be_billed
 
 # The innermost passage whose request is being sent, for patches further in.
 under_way: ContextVar[Passage | None] = ContextVar("taskcost.passage", default=None)
@@ -39,7 +39,7 @@ class Passage:
         raise NotImplementedError
 
     def may_be_billed(self, error: BaseException) -> bool:
-        return _may_be_billed(error, getattr(error, "status_code", None))
+        return may_be_billed(error, getattr(error, "status_code", None))
 
     @classmethod
     def send(cls, wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

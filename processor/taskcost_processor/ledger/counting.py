@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ class Report:
     response_id: int | None
     kind: str
     library: str | None
+    model: str | None
     source: str | None
     calls: int
     input_tokens: int
@@ -120,18 +122,22 @@ def _inherit(report: Report, above: _Above) -> None:
 def _drop_nested(calls: list[Report], lineage: _Lineage) -> None:
     """Ours wins, then the innermost that has usage. An outer span is that call again, or a sum of its children."""
     outer_of = {call: outer for call in calls if (outer := lineage.of(call.parent_id).call) and outer is not call}
-    climbed: set[Report] = set()
-    for call in calls:
-        if call.metered or call.library is None:
-            inner = call
-            while inner not in climbed and (outer := outer_of.get(inner)):
-                climbed.add(inner)
-                if outer.library is not None and not _plainly_another_call(inner, outer):
-                    outer.dropped |= NESTED
-                inner = outer
-    for outer in outer_of.values():
-        if outer.library is not None and not outer.metered:
-            outer.dropped |= NESTED
+    waiting = Counter(outer_of.values())
+    below: dict[Report, list[Report]] = defaultdict(list)  # the calls that count, among each one's descendants
+    ready = [call for call in calls if not waiting[call]]
+    for call in ready:  # grows as it goes, from the innermost outwards
+        inner = below.pop(call, [])
+        wraps_a_call = call in waiting and not call.metered
+        if call.library is not None and (wraps_a_call or (inner and _stands_for(call, inner))):
+            call.dropped |= NESTED
+        elif call.metered or call.library is None:
+            inner.append(call)
+        if outer := outer_of.get(call):
+            shorter, below[outer] = sorted((inner, below[outer]), key=len)
+            below[outer] += shorter
+            waiting[outer] -= 1
+            if not waiting[outer]:
+                ready.append(outer)
     for inner in calls:
         stands = None if inner.library is None else _nearest_standing(inner, outer_of)
         if stands and (stands.library is None or not inner.metered) and not _plainly_another_call(inner, stands):
@@ -147,10 +153,22 @@ def _nearest_standing(inner: Report, outer_of: dict[Report, Report]) -> Report |
     return None
 
 
+def _stands_for(outer: Report, inner: list[Report]) -> bool:
+    return any(not _plainly_another_call(call, outer) for call in inner) or (
+        outer.input_tokens == sum(call.input_tokens for call in inner)
+        and outer.output_tokens == sum(call.output_tokens for call in inner)
+    )
+
+
 def _plainly_another_call(inner: Report, outer: Report) -> bool:
-    """Frameworks make up response ids of their own, so two ids alone do not show two calls."""
-    both_named = inner.response_id is not None and outer.response_id is not None
-    return both_named and inner.response_id != outer.response_id and not _same_reply(inner, outer)
+    """Frameworks make up response ids and model names of their own, so the counts must differ too."""
+    if inner.response_id is not None and outer.response_id is not None:
+        named_apart = inner.response_id != outer.response_id
+    else:
+        named_apart = bool(
+            inner.model and outer.model and not (inner.model in outer.model or outer.model in inner.model)
+        )
+    return named_apart and not _same_reply(inner, outer)
 
 
 def _same_reply(one: Report, other: Report) -> bool:

@@ -22,7 +22,7 @@ _SETTINGS: dict[str, Any] = {
     "python_enable_replacements": False,
     # In DuckDB 2.0.1 these two together mix up columns when grouping by the empty side of a left join.
     "disabled_optimizers": "compressed_materialization,projection_pullup",
-    "memory_limit": "600MB",
+    "memory_limit": "450MB",
 }
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from taskcost_processor.ledger import derive
 from taskcost_processor.ledger.engine import Session
 from taskcost_processor.ledger.inbox import Batch
-from taskcost_processor.ledger.linking import CALL_REACH, Linked, link
+from taskcost_processor.ledger.linking import Linked, link, reach_of
 from taskcost_processor.ledger.stretches import observations_near
 
 
@@ -24,8 +24,8 @@ def _add_observations(session: Session, arriving: pa.Table) -> Linked:
     if not len(arriving):
         return nothing
     session.stage("arriving", arriving.select(["id"]))
-    starts = arriving["start_ns"].to_numpy()
-    known = session.table(observations_near(starts, CALL_REACH, "id, end_ns", "id IN (SELECT id FROM arriving)"))
+    starts, reach = arriving["start_ns"].to_numpy(), reach_of(arriving["id"].to_numpy())
+    known = session.table(observations_near(starts, reach, "id, end_ns", "id IN (SELECT id FROM arriving)"))
     new = _without_repeats(arriving, known)
     if not len(new):
         return nothing

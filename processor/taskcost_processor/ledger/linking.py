@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from taskcost_processor.ledger import counting
 from taskcost_processor.ledger.counting import Report
 from taskcost_processor.ledger.engine import Session
-from taskcost_processor.ledger.schema import OBSERVATION
+from taskcost_processor.ledger.schema import NAMED, OBSERVATION
 from taskcost_processor.ledger.stretches import observations_near
-from taskcost_semconv.times import HOUR
+from taskcost_semconv.times import HOUR, LATEST
 
 # How far apart two spans of one trace, and two reports of one call, may start and still be connected.
 TRACE_REACH = 48 * HOUR
@@ -29,7 +30,9 @@ CALL_REACH = HOUR
 _COLUMNS = [field.name for field in fields(Report)]
 _DECIDED = ("task_id", "run_id", "evaluator", "dropped")
 _decision = attrgetter(*_DECIDED)
-_IN_QUESTION = "kind IN ('call', 'tool') AND (library IS NOT NULL OR task_id IS NULL)"
+# Another library's span, or one that may yet get a task from an ancestor.
+_DOUBTS = ("library IS NOT NULL", "task_id IS NULL AND parent_id IS NOT NULL")
+_IN_QUESTION = f"kind IN ('call', 'tool') AND ({' OR '.join(_DOUBTS)})"
 
 
 class Linked(NamedTuple):
@@ -37,12 +40,17 @@ class Linked(NamedTuple):
     changed: pa.Table  # `task_id` and `start_ns` of the stored observations that changed, before and after
 
 
+def reach_of(ids: NDArray[np.int64]) -> int:
+    """How far in time to look for other versions of these records."""
+    return LATEST - 1 if (ids & NAMED).any() else CALL_REACH
+
+
 def link(session: Session, new: pa.Table, repeated_ids: pa.Array) -> Linked:
     """`repeated_ids` are the ids of records that have arrived in more than one version."""
     case = _Case(session, new)
     if len(repeated_ids):
-        case.settle("id", repeated_ids, CALL_REACH, counting.settle_versions)
-    if new["library"].null_count < len(new) or case.stored("1 AS one", "library IS NOT NULL", TRACE_REACH, limit=1):
+        case.settle("id", repeated_ids, reach_of(repeated_ids.to_numpy()), counting.settle_versions)
+    if pc.any(_doubted(new)).as_py() or any(case.stored("1 AS one", doubt, TRACE_REACH, limit=1) for doubt in _DOUBTS):
         in_traces = case.settle("trace_id", case.traces_in_question(), TRACE_REACH, counting.settle_trace)
         responses = pa.array([report.response_id for report in in_traces], pa.int32())
         responses = pc.unique(pa.chunked_array([responses, *new["response_id"].chunks]).drop_null())
@@ -66,7 +74,7 @@ class _Case:
         self._session.stage("wanted", pa.table({"key": pc.unique(new["trace_id"])}))
         stored = self.stored("trace_id", f"{_IN_QUESTION} AND trace_id IN (SELECT key FROM wanted)", TRACE_REACH)
         spends = pc.is_in(new["kind"], pa.array(["call", "tool"]))
-        doubted = pc.and_(spends, pc.or_(pc.is_valid(new["library"]), pc.is_null(new["task_id"])))
+        doubted = pc.and_(spends, _doubted(new))
         return pc.unique(
             pa.chunked_array([*new["trace_id"].filter(doubted).chunks, *stored["trace_id"].chunks], pa.string())
         )
@@ -131,6 +139,10 @@ class _Case:
         return pa.concat_tables(
             [now, now.set_column(0, "task_id", pa.array([was[0] for _, was in changed], pa.string()))]
         )
+
+
+def _doubted(rows: pa.Table) -> pa.ChunkedArray:
+    return pc.or_(rows["library"].is_valid(), pc.and_(rows["task_id"].is_null(), rows["parent_id"].is_valid()))
 
 
 def _reports(rows: pa.Table) -> Iterable[Report]:

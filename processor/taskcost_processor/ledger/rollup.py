@@ -28,8 +28,13 @@ def slices(observed: str) -> str:
            CASE WHEN kind = 'tool' THEN {total("cost")} ELSE 0 END AS tool_cost
     FROM ({observed}) o
     GROUP BY task_id, run_id, trace_id, kind, model, source, type, variant, value, tags, evaluator, ended_reason,
-             dropped = 0"""
+             dropped = 0, CASE WHEN kind = 'verdict' THEN id END"""
 
+
+DELETE_BARE_VERDICTS = """
+    DELETE FROM slice WHERE kind = 'verdict' AND NOT EXISTS (
+        SELECT 1 FROM slice s WHERE s.task_id = slice.task_id AND s.trace_id = slice.trace_id
+                                AND s.kind IN ('call', 'tool') AND s.end_ns > slice.start_ns)"""
 
 RUNS = f"""
     WITH grouped AS (

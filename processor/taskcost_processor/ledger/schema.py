@@ -20,6 +20,8 @@ SPEND = ("calls", "unpriced_calls", "estimated_calls", "tools", *TOKENS, "cost",
 WORK_COSTS = ("evaluator_cost", "branch_cost", "abandoned_cost", "retry_cost")
 # Parts of a task's time from first start to last end that do not overlap.
 TIMES = ("model_ns", "tool_ns", "waiting_ns")
+# This bit of an observation's `id` is set where the sender chose the id, and may use it again at any later time.
+NAMED = 1
 
 
 def _of(arrow_type: pa.DataType, *columns: str) -> list[tuple[str, pa.DataType]]:
@@ -34,7 +36,7 @@ OBSERVATION = pa.schema(
         *_of(_BIG, "id", "start_ns", "end_ns", "span_id"),  # `id` is a hash of the record's identity
         *_of(_TEXT, "parent_id"),  # a `span_id` as text, which DuckDB stores once for all the siblings
         *_of(_INT, "response_id"),  # a hash, which is only ever compared between calls that overlap in time
-        *_of(_TEXT, "kind"),  # call, tool, run, task, or link for a span that is kept only to find ancestors
+        *_of(_TEXT, "kind"),  # see `receive.normalise`
         *_of(_TEXT, "library"),  # the instrumentor's name, or null for a record with a `taskcost.record.id`
         *_of(_SMALL, "dropped"),  # 0, or why another observation counts in its place
         *_of(_TEXT, "trace_id", "task_id", "type", "variant"),

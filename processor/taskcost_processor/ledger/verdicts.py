@@ -12,9 +12,11 @@ FROM_SPANS = "task_id, span_type, span_variant, mixed, start_ns, end_ns"
 def holding_verdicts(condition: str) -> str:
     """A correction wipes out what came before it. Of the rest an escalation stands, and otherwise the latest holds.
 
-    On a tie the greater word wins, and `rejected` sorts after `accepted`.
+    On a tie the greater word wins, and `rejected` sorts after `accepted`. What people cost is the latest that
+    was given, but another verdict can only raise the cost of an escalation, and only by coming after it.
     """
     escalated_ns = "min(standing_ns) FILTER (WHERE verdict = 'escalated')"
+    later = "verdict <> 'escalated' AND people_cost > 0"
     return f"""
     WITH history AS (
         SELECT *, max(CASE WHEN correction THEN at_ns END) OVER (PARTITION BY task_id) AS corrected_ns
@@ -29,10 +31,17 @@ def holding_verdicts(condition: str) -> str:
                AS verdict,
            coalesce({escalated_ns}, max(standing_ns)) AS verdict_ns,
            {at_greatest("criterion", "standing_ns")} AS criterion,
-           CAST({at_greatest(f"CAST({10**18} + people_cost AS TEXT)", "standing_ns")} AS BIGINT) - {10**18}
-               AS people_cost,
+           CASE WHEN {escalated_ns} IS NULL THEN {_latest_cost("true")} ELSE greatest(
+               {_latest_cost("verdict = 'escalated'")},
+               CASE WHEN max(standing_ns) FILTER (WHERE {later}) >= {escalated_ns} THEN {_latest_cost(later)} END
+           ) END AS people_cost,
            {at_greatest("type", "at_ns")} AS told_type, {at_greatest("variant", "at_ns")} AS told_variant
     FROM standing GROUP BY task_id"""
+
+
+def _latest_cost(condition: str) -> str:
+    digits = f"CASE WHEN {condition} THEN CAST({10**18} + people_cost AS TEXT) END"
+    return f"CAST({at_greatest(digits, 'standing_ns')} AS BIGINT) - {10**18}"
 
 
 def judged(spans: str) -> str:

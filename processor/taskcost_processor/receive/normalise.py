@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from taskcost_processor.ledger.inbox import Batch
 from taskcost_processor.ledger.packed import pack
-from taskcost_processor.ledger.schema import OBSERVATION, TOKENS
+from taskcost_processor.ledger.schema import NAMED, OBSERVATION, TOKENS
 from taskcost_processor.receive import vocabulary
 from taskcost_processor.receive.decode import Spans
 from taskcost_processor.receive.outcomes import outcomes_on_spans
@@ -24,9 +24,12 @@ from taskcost_semconv import attributes as names
 from taskcost_semconv.pricing import PriceBook
 from taskcost_semconv.times import LATEST
 
-_KINDS = pa.array([*names.KINDS, "link"])
-_TASK, _RUN, _CALL, _TOOL, _OUTCOME, _ROLLUP, _LINK = range(len(_KINDS))
+# A `link` is any other span, kept to find ancestors. A `verdict` is one that has an outcome and says nothing of a
+# run: it is work on the task only if calls turn out to lie within it.
+_KINDS = pa.array([*names.KINDS, "link", "verdict"])
+_TASK, _RUN, _CALL, _TOOL, _OUTCOME, _ROLLUP, _LINK, _VERDICT = range(len(_KINDS))
 _NO_TEXT = pa.scalar(None, pa.string())
+_RANDOM_ID_LENGTH = 32
 _MAX_COUNT = 2**31 - 1
 
 
@@ -92,6 +95,7 @@ def _identity(spans: Spans, refusals: Refusals) -> dict[str, Any]:
     refusals.add((start_ns <= 0) | (end_ns >= LATEST), "a span needs a start and an end time, from 1970 to 2115")
     ids = _mixed(_mixed(_mixed(_mixed(high) ^ low) ^ spans.span_id) ^ end_ns)
     ids[ours] = _hashed(record_id.drop_null())
+    ids = ids & ~NAMED | ours & (np.asarray(pc.binary_length(record_id).fill_null(0)) != _RANDOM_ID_LENGTH)
     response_id, response_ids = spans.text(names.RESPONSE_ID), np.zeros(spans.size, np.int32)
     response_ids[spans.has(names.RESPONSE_ID)] = _hashed(response_id.drop_null()).astype(np.int32)
     trace_hex = pa.py_buffer(spans.trace_id.astype(">i8").tobytes().hex().encode())
@@ -150,7 +154,9 @@ def _kinds(spans: Spans, has_usage: Mask) -> NDArray[np.int64]:
     unmetered &= ~np.asarray(pc.starts_with(spans.library, "logfire."))
     has_cost = spans.has(names.COST)
     tool = has_cost & ~has_usage & spans.has(names.TOOL_NAME)
-    return np.select([stated != _LINK, tool, has_usage | has_cost | unmetered], [stated, _TOOL, _CALL], _LINK)
+    verdict = spans.has(names.OUTCOME) & ~spans.has(names.RUN_ID, names.RUN_ATTEMPT, names.RUN_ENDED_REASON)
+    cases = [stated != _LINK, tool, has_usage | has_cost | unmetered, verdict]
+    return np.select(cases, [stated, _TOOL, _CALL, _VERDICT], _LINK)
 
 
 def _keep_spend_of(columns: dict[str, Any], is_call: Mask, spends: Mask) -> None:
@@ -165,7 +171,7 @@ def _keep_spend_of(columns: dict[str, Any], is_call: Mask, spends: Mask) -> None
 
 def _ended_reasons(spans: Spans, kind: NDArray[np.int64], task_id: pa.Array) -> pa.Array:
     stated = spans.label(names.RUN_ENDED_REASON)
-    stands_for_run = (kind == _RUN) | ((kind == _LINK) & (spans.parent_id == 0) & ~spans.has(names.RUN_ID))
+    stands_for_run = (kind == _RUN) | ((kind >= _LINK) & (spans.parent_id == 0) & ~spans.has(names.RUN_ID))
     implied = pa.array(["completed", "error"]).take(pa.array(spans.failed.astype(np.int8), mask=~stands_for_run))
     return pc.coalesce(stated, _where(_present(task_id), implied))
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from taskcost_processor.ledger.packed import pack
-from taskcost_processor.ledger.schema import OBSERVATION, TOKEN_COSTS, TOKENS
+from taskcost_processor.ledger.schema import NAMED, OBSERVATION, TOKEN_COSTS, TOKENS
 from taskcost_processor.receive.decode import MAX_LABEL_LENGTH
-from taskcost_processor.receive.spend import COST_PARTS
+from taskcost_processor.receive.spend import TOKEN_COST_NAMES
 from taskcost_semconv import attributes as names
 from taskcost_semconv.money import to_nanos
 
@@ -57,12 +57,12 @@ def _part(call: dict[str, Any], number: int, part: dict[str, Any]) -> dict[str, 
     if not all(type(count) is int and count >= 0 for count in tokens) or not all(map(_plain, texts)):
         raise ValueError("not a part")
     row = call | dict(zip(TOKENS, tokens, strict=True))
-    row |= {column: to_nanos(part.get(name, 0)) for column, name in zip(TOKEN_COSTS, COST_PARTS, strict=True)}
+    row |= {column: to_nanos(part.get(name, 0)) for column, name in zip(TOKEN_COSTS, TOKEN_COST_NAMES, strict=True)}
     row |= {"cost": to_nanos(part.get(names.COST, 0)), "details": pack(details)}
     row |= {"request_model": texts[0] or None, "model": texts[1] or texts[0] or call["model"]}
     if number:
         row |= {"calls": 0, "span_id": None, "response_id": None, "control": None}
-        row["id"] = xxh3_64_intdigest(f"{call['id']}/{number}".encode()) >> 1
+        row["id"] = xxh3_64_intdigest(f"{call['id']}/{number}".encode()) >> 1 & ~NAMED | call["id"] & NAMED
     return row
 
 

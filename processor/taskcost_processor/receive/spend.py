@@ -20,7 +20,7 @@ from taskcost_semconv.pricing import PriceBook
 Mask = NDArray[np.bool_]
 
 MAX_TOKENS = 10**10
-COST_PARTS = (names.COST_INPUT, names.COST_CACHE_WRITE, names.COST_CACHE_READ, names.COST_OUTPUT)
+TOKEN_COST_NAMES = (names.COST_INPUT, names.COST_CACHE_WRITE, names.COST_CACHE_READ, names.COST_OUTPUT)
 _SOURCES = pa.array(names.COST_SOURCES)
 _REPORTED, _ESTIMATED, _UNPRICED = (names.COST_SOURCES.index(name) for name in ("reported", "estimated", "unpriced"))
 
@@ -54,7 +54,7 @@ def read_costs(
     def nanos(*aliases: str) -> NDArray[np.int64]:
         return np.rint(refusals.in_range(spans, aliases, MAX_USD) * NANOS_PER_USD).astype(np.int64)
 
-    parts = np.array([nanos(name) for name in COST_PARTS])
+    parts = np.array([nanos(name) for name in TOKEN_COST_NAMES])
     split = parts.sum(axis=0) + nanos(names.COST_FEES)
     given_whole = spans.has(names.COST)
     given = given_whole | (split > 0)
@@ -63,6 +63,14 @@ def read_costs(
     stated = pc.index_in(spans.text(names.COST_SOURCE), _SOURCES).fill_null(-1).to_numpy()
     given &= (stated != _UNPRICED) | (total > 0)
     source = np.where(given, np.where(stated >= 0, stated, _REPORTED), _UNPRICED)
+
+    # Parts that were rounded one by one may miss their whole by a few billionths.
+    rounded = (
+        (split > 0) & (np.abs(split - total) <= len(TOKEN_COST_NAMES)) & (parts.max(axis=0) >= len(TOKEN_COST_NAMES))
+    )
+    if (split != total).any():
+        parts[parts.argmax(axis=0), np.arange(spans.size)] += (total - split) * rounded
+        split = np.where(rounded, total, split)
 
     rows = np.flatnonzero((is_call & (has_usage | (reckoned > 0)) & ~(given & (split == total))) | (split > total))
     if len(rows):

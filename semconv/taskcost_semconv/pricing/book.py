@@ -17,6 +17,7 @@ _SLOT = 1800 * SECOND
 _MAX_REMEMBERED = 8192
 # The list has no regional rates. Anthropic and OpenAI add a tenth on recent models, so that is the estimate.
 _REGIONAL_UPLIFT = Decimal("1.1")
+_STANDARD = ("default", "standard", "auto", "global")
 
 _Key = tuple[str | None, str | None, str | None, str | None, str | None, int]
 
@@ -67,6 +68,7 @@ class PriceBook:
         slot: int,
     ) -> Rates | None:
         at = to_datetime(slot * _SLOT)
+        tier, region = (None if name in _STANDARD else name for name in (tier, region))
         provider = seller = provider.lower() if provider else None
         # The user's word on a deployment beats the name in the reply, which beats the name in the request.
         named = [name for name in (request_model, response_model) if name]

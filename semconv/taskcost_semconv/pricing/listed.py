@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -32,7 +33,7 @@ def look_up(provider: str | None, model: str, tier: str | None, at: datetime) ->
     provider_id = _LIBRARY_IDS.get(provider or "", provider)
     if tier == "decisions" and (listing := look_up("openai-decisions", model, None, at)):
         return listing
-    found = _find(provider_id, model)
+    found = _find(provider_id or _seller_by_name(model), model)
     # OpenAI's client reaches any server, and OpenAI does not serve its open-weight models.
     right_provider = found is not None and not (provider_id == "openai" and "gpt-oss" in model.lower())
     if found is None and provider and not _sells_its_own_models(provider_id):
@@ -61,6 +62,15 @@ def look_up(provider: str | None, model: str, tier: str | None, at: datetime) ->
         return None  # billed only by a unit that is not metered here
     doubtful = _DOUBTFUL_ON_GOOGLE if seller.id == "google" else _DOUBTFUL
     return Listing(seller.id, info.id, prices, right_provider, right_tier, doubtful)
+
+
+def _seller_by_name(model: str) -> str | None:
+    """For the forms of name that the library cannot place by itself."""
+    if re.match(r"arn:aws|(\w+(-gov)?\.)?(anthropic|amazon|meta|mistral|cohere|deepseek|qwen)\.", model):
+        return "aws"
+    if model.startswith(("text-embedding-3", "text-embedding-ada")):
+        return "openai"
+    return "litellm" if "/" in model else None  # the library's name for `provider/model`
 
 
 def _find(provider_id: str | None, model: str) -> tuple[Any, Any] | None:

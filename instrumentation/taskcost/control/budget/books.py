@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from taskcost import faults
 from taskcost.control.budget.rules import Move, State
 from taskcost.control.budget.terms import Unavailable
+from taskcost.forks import in_forked_child
 from taskcost_semconv.times import DEFAULT_WINDOW, SECOND, duration_ns
 
 REMEMBERED_TASKS = 10_000
@@ -30,7 +31,7 @@ class Process:
 
     def __init__(self) -> None:
         self.renew()
-        os.register_at_fork(after_in_child=self.renew)
+        in_forked_child(self.renew)
 
     def renew(self) -> None:
         self.id = os.urandom(8).hex()
