@@ -104,11 +104,12 @@ def test_a_tasks_trace_with_its_costs(serve, provider):
 
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=program("chromium"), args=["--disable-gpu"])
-            page = browser.new_page(viewport={"width": 1280, "height": 1240})
+            page = browser.new_page(viewport={"width": 1280, "height": 1090})
             page.set_default_timeout(120_000)
             page.goto(f"{jaeger}/trace/{task['trace_id']}")
             page.locator(".span-name", has_text="gpt-4o-mini").click()
             page.locator(".AccordianKeyValues--header", has_text="Tags").click()
             assert "taskcost.cost.usd" in page.locator(".KeyValueTable").inner_text()
             if picture := os.environ.get("JAEGER_PICTURE"):
+                page.locator(".KeyValueTable").evaluate("table => table.scrollTop = table.scrollHeight")
                 page.screenshot(path=picture)
