@@ -26,13 +26,18 @@ class Batch(NamedTuple):
     def size(self) -> int:
         return len(self.observations) + len(self.outcomes)
 
+    @property
+    def weight(self) -> int:
+        """The work and memory of folding it in, counted in observations."""
+        return len(self.observations) + (len(self.outcomes) + 2) // 3
+
 
 def add(session: Session, batch: Batch) -> None:
     session.run(
         "INSERT INTO inbox VALUES ($id, $received, $size, $observations, $outcomes)",
         id=secrets.randbits(63),
         received=time.time_ns(),
-        size=batch.size,
+        size=batch.weight,
         observations=_serialised(batch.observations),
         outcomes=_serialised(batch.outcomes),
     )

@@ -12,31 +12,40 @@ FROM_SPANS = "task_id, span_type, span_variant, mixed, start_ns, end_ns"
 def holding_verdicts(condition: str) -> str:
     """A correction wipes out what came before it. Of the rest an escalation stands, and otherwise the latest holds.
 
-    On a tie the greater word wins, and `rejected` sorts after `accepted`. What people cost is the latest that
-    was given, but another verdict can only raise the cost of an escalation, and only by coming after it.
+    On a tie the worse holds. What people cost is the latest that was given, but another verdict can only raise the
+    cost of an escalation, and only by coming after it. Text is dear to aggregate, so rows without any are kept from it.
     """
-    escalated_ns = "min(standing_ns) FILTER (WHERE verdict = 'escalated')"
-    later = "verdict <> 'escalated' AND people_cost > 0"
+    further = "verdict <> 'escalated' AND people_cost > 0"
     return f"""
-    WITH history AS (
-        SELECT *, max(CASE WHEN correction THEN at_ns END) OVER (PARTITION BY task_id) AS corrected_ns
-        FROM outcome WHERE {condition}
-    ), standing AS (
+    WITH history AS (SELECT * FROM outcome WHERE {condition}), standing AS (
         SELECT *, CASE WHEN corrected_ns IS NULL OR at_ns > corrected_ns OR correction AND at_ns = corrected_ns
                        THEN at_ns END AS standing_ns
-        FROM history
+        FROM history LEFT JOIN (
+            SELECT task_id, max(at_ns) AS corrected_ns FROM history WHERE correction GROUP BY task_id
+        ) corrections USING (task_id)
+    ), times AS (
+        SELECT task_id, min(at_ns) AS first_verdict_ns, min(presented_ns) AS told_presented_ns,
+               min(CASE WHEN verdict = 'escalated' THEN standing_ns END) AS escalated_ns,
+               max(CASE WHEN verdict = 'rejected' THEN standing_ns END) AS rejected_ns, max(standing_ns) AS latest_ns
+        FROM standing GROUP BY task_id
+    ), labels AS (
+        SELECT task_id, {at_greatest("criterion", "standing_ns")} AS criterion,
+               {at_greatest("type", "at_ns")} AS told_type, {at_greatest("variant", "at_ns")} AS told_variant
+        FROM standing WHERE coalesce(criterion, type, variant) IS NOT NULL GROUP BY task_id
+    ), costs AS (
+        SELECT task_id, {_latest_cost("true")} AS latest_cost, {_latest_cost(further)} AS further_cost,
+               {_latest_cost("verdict = 'escalated'")} AS escalation_cost,
+               max(CASE WHEN {further} THEN standing_ns END) AS further_ns
+        FROM standing WHERE people_cost IS NOT NULL GROUP BY task_id
     )
-    SELECT task_id, min(at_ns) AS first_verdict_ns, min(presented_ns) AS told_presented_ns,
-           CASE WHEN {escalated_ns} IS NULL THEN {at_greatest("verdict", "standing_ns")} ELSE 'escalated' END
-               AS verdict,
-           coalesce({escalated_ns}, max(standing_ns)) AS verdict_ns,
-           {at_greatest("criterion", "standing_ns")} AS criterion,
-           CASE WHEN {escalated_ns} IS NULL THEN {_latest_cost("true")} ELSE greatest(
-               {_latest_cost("verdict = 'escalated'")},
-               CASE WHEN max(standing_ns) FILTER (WHERE {later}) >= {escalated_ns} THEN {_latest_cost(later)} END
-           ) END AS people_cost,
-           {at_greatest("type", "at_ns")} AS told_type, {at_greatest("variant", "at_ns")} AS told_variant
-    FROM standing GROUP BY task_id"""
+    SELECT task_id, first_verdict_ns, told_presented_ns, criterion, told_type, told_variant,
+           CASE WHEN escalated_ns IS NOT NULL THEN 'escalated' WHEN rejected_ns = latest_ns THEN 'rejected'
+                ELSE 'accepted' END AS verdict,
+           coalesce(escalated_ns, latest_ns) AS verdict_ns,
+           CASE WHEN escalated_ns IS NULL THEN latest_cost
+                ELSE greatest(escalation_cost, CASE WHEN further_ns >= escalated_ns THEN further_cost END)
+           END AS people_cost
+    FROM times LEFT JOIN labels USING (task_id) LEFT JOIN costs USING (task_id)"""
 
 
 def _latest_cost(condition: str) -> str:
