@@ -17,7 +17,7 @@ from taskcost import faults, patching
 from taskcost.control.budget import BudgetExceeded
 from taskcost.metering.call import Call
 from taskcost.metering.streams import StreamMeter
-from taskcost.providers.flight import may_be_billed
+from taskcost.providers import flight
 from taskcost.providers.litellm_apis import Chat, amend_reply
 from taskcost.providers.litellm_trips import carrying
 
@@ -43,7 +43,7 @@ def may_be_billed(error: BaseException, earlier: BaseException | None = None, se
         return False
     unreadable_reply = sent and bool(kinds & {"ValueError", "LookupError"})
     lost = (link for link in chain if not type(link).__module__.startswith("litellm"))
-    return unreadable_reply or any(may_be_billed(link, getattr(link, "status_code", None)) for link in lost)
+    return unreadable_reply or any(flight.may_be_billed(link, getattr(link, "status_code", None)) for link in lost)
 
 
 def is_stream(result: Any) -> bool:
