@@ -9,8 +9,10 @@ demo: .venv/has-demo
 test: .venv/has-dev
 	$(BIN)/pytest -n auto
 
-test-oldest: .venv/has-dev .venv/oldest/has-pins
-	.venv/oldest/bin/pytest tests/oldest
+# litellm needs newer provider SDKs than taskcost does, so it has an environment of its own.
+test-oldest: .venv/has-dev .venv/oldest/has-pins .venv/oldest-litellm/has-pins
+	.venv/oldest/bin/pytest tests/oldest -k 'not litellm'
+	.venv/oldest-litellm/bin/pytest tests/oldest -k litellm
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -26,7 +28,9 @@ $(BIN)/uv:
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[$*]'
 	touch $@
 
-.venv/oldest/has-pins: pyproject.toml tests/oldest/requirements.txt | $(BIN)/uv
+.venv/oldest/has-pins: tests/oldest/requirements.txt
+.venv/oldest-litellm/has-pins: tests/oldest/litellm.txt
+.venv/oldest/has-pins .venv/oldest-litellm/has-pins: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --editable . pytest hypothesis -r tests/oldest/requirements.txt
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --editable . pytest hypothesis -r $(filter %.txt,$^)
 	touch $@

@@ -58,7 +58,7 @@ def test_calls_are_priced_stopped_and_delivered_without_a_warning(name, cloud, p
 
 
 def test_the_pins_are_the_versions_that_the_project_claims():
-    pins = dict(line.split("==") for line in (HERE / "requirements.txt").read_text().split())
+    pins = dict(line.split("==") for file in HERE.glob("*.txt") for line in file.read_text().split())
     stated = re.findall(r"^\| `(.+?)` \| (\S+) \|", (ROOT / "docs" / "versions.md").read_text(), re.MULTILINE)
     assert dict(stated) == pins
     for requirement in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
