@@ -8,6 +8,8 @@ import typer
 
 app = typer.Typer(
     help="What one successful agent task costs.",
+    epilog="Start with `taskcost demo`, or run `taskcost serve` and then `taskcost report`. Every option but the "
+    "demo's has a variable: --escalation-usd is TASKCOST_ESCALATION_USD.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -24,6 +26,7 @@ def option(name: str, help: str, **settings: Any) -> Any:
     return typer.Option(f"--{name}", envvar=variable, help=help, show_envvar=False, **settings)
 
 
+TaskId = Annotated[str, typer.Argument(metavar="ID", help="The id that was given to taskcost.task(...)")]
 Store = Annotated[str | None, option("store", "Open this DuckDB file or postgresql:// URL directly.", metavar="STORE")]
 Endpoint = Annotated[str | None, option("endpoint", "The running processor. [default: the local one]", metavar="URL")]
 Json = Annotated[bool, option("json", "Print what the API returns.")]

@@ -30,8 +30,11 @@ def reprice(
     endpoint: Endpoint = None,
     as_json: Json = False,
 ) -> None:
-    """Price stored calls again from their tokens: with a price file, or else with the processor's prices."""
-    from taskcost_processor.publish.terminal.books import print_repricing, print_repricings, progress
+    """Price stored calls again from their tokens.
+
+    With a price file, or else with the processor's prices.
+    """
+    from taskcost_processor.publish.terminal.books import NOTHING_RECORDED, print_repricing, print_repricings, progress
 
     client = Client(store, endpoint)
     if history:
@@ -55,7 +58,8 @@ def reprice(
         "total": _summed([answer["total"] for answer in answers]),
         "models": [{"model": name, **_summed(models[name])} for name in sorted(models, key=str)],
     }
-    return (print_json if as_json else print_repricing)(whole)
+    (print_json if as_json else print_repricing)(whole)
+    return None if as_json or plan["rows"] else print(NOTHING_RECORDED)
 
 
 def _price_file(path: str) -> bytes:
@@ -82,14 +86,15 @@ def doctor(
 ) -> None:
     """Say what would make the number wrong, and how to mend it. The exit status is 3 if anything would."""
     from taskcost_processor.cli.spool import undelivered
-    from taskcost_processor.publish.terminal.books import print_findings
+    from taskcost_processor.publish.terminal.books import NOTHING_RECORDED, print_findings
 
     ignored = {name.strip().lower() for names in ignore or () for name in names.split(",")}
     if unknown := ignored - set(_CHECKS):
         raise UserError(f"there is no check {min(unknown)!r:.40}: --ignore takes {', '.join(_CHECKS)}")
     local = [] if "spool" in ignored else undelivered()
+    client = Client(store, endpoint)
     try:
-        answer = Client(store, endpoint).get("/api/doctor", since=since, until=until)
+        answer = client.get("/api/doctor", since=since, until=until)
     except UserError as error:
         if not local:
             raise
@@ -97,4 +102,7 @@ def doctor(
         raise UserError(f"{error} {waiting}") from None
     answer["findings"] = [found for found in (*answer["findings"], *local) if found["check"] not in ignored]
     (print_json if as_json else print_findings)(answer)
+    period = {name: answer[name] for name in ("since", "until")}
+    if not (as_json or answer["findings"] or client.get("/api/export/plan", relation="calls", **period)["rows"]):
+        print(NOTHING_RECORDED)
     raise typer.Exit(3 if answer["findings"] else 0)

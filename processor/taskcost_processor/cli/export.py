@@ -39,7 +39,7 @@ def export(
 
     from taskcost_processor.publish.export import write
     from taskcost_processor.publish.formats import counted, usd, visible
-    from taskcost_processor.publish.terminal.books import progress
+    from taskcost_processor.publish.terminal.books import NOTHING_RECORDED, progress
 
     chosen, client = _format(file_format, output), Client(store, endpoint)
     asked = {"relation": relation, "escalation_usd": escalation_usd, "window": window}
@@ -63,7 +63,7 @@ def export(
     price = "none set" if plan["escalation_usd"] is None else usd(plan["escalation_usd"])
     return print(
         f"Wrote {counted(rows, 'row')}, as of {plan['as_of'][:19]}Z. Prices: {visible(plan['prices']['summary'])}. "
-        f"Escalation price: {price}.",
+        f"Escalation price: {price}.{'' if rows else ' ' + NOTHING_RECORDED}",
         file=sys.stderr,
     )
 
@@ -80,7 +80,10 @@ def spend(
     endpoint: Endpoint = None,
     as_json: Json = False,
 ) -> None:
-    """Spend by call date, model and token kind, to lay beside an invoice."""
+    """Spend to lay beside an invoice.
+
+    By call date, model and token kind.
+    """
     from taskcost_processor.publish.export import spend_table, write
     from taskcost_processor.publish.terminal.books import print_spend
 

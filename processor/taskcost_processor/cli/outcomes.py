@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from taskcost_processor.cli.app import Endpoint, Json, Store, app, option
+from taskcost_processor.cli.app import Endpoint, Json, Store, TaskId, app, option
 from taskcost_processor.cli.client import Client, print_json
 
 DryRun = Annotated[bool, option("dry-run", "Say what would happen, and change nothing.")]
@@ -20,7 +20,7 @@ app.add_typer(outcomes, name="outcomes")
 
 @app.command()
 def outcome(
-    task_id: Annotated[str, typer.Argument(metavar="ID")],
+    task_id: TaskId,
     verdict: Annotated[str, typer.Argument(metavar="VERDICT", help="accepted, rejected or escalated")],
     at: Annotated[str | None, option("at", "When the verdict was given. [default: now]", metavar="TIME")] = None,
     usd: Annotated[float | None, option("usd", "What people's work on the task cost.", metavar="USD")] = None,

@@ -14,6 +14,7 @@ from taskcost_processor.cli.app import (
     Json,
     Since,
     Store,
+    TaskId,
     Until,
     Window,
     app,
@@ -134,7 +135,10 @@ def tail(
     endpoint: Endpoint = None,
     as_json: Json = False,
 ) -> None:
-    """What the average hides: task value, the dearest runs and the dearest tasks."""
+    """What the average hides.
+
+    Task value, the dearest runs and the dearest tasks.
+    """
     answer = _ask(context, "/api/tail")
     if as_json:
         return print_json(answer)
@@ -162,7 +166,10 @@ def whatif(
     endpoint: Endpoint = None,
     as_json: Json = False,
 ) -> None:
-    """Replay history under a cap: spend saved, successes lost, and the fully loaded result."""
+    """Replay history under a cap.
+
+    Gives the spend saved, the successes lost, and the fully loaded result.
+    """
     answer = _ask(context, "/api/whatif")
     if as_json:
         return print_json(answer)
@@ -173,7 +180,7 @@ def whatif(
 
 @app.command()
 def show(
-    task_id: Annotated[str, typer.Argument(metavar="ID")],
+    task_id: TaskId,
     window: Window = None,
     store: Store = None,
     endpoint: Endpoint = None,

@@ -10,6 +10,10 @@ from typing import Any
 from taskcost_processor.publish.formats import counted, not_exact, usd, visible
 from taskcost_processor.publish.terminal.console import console, table
 
+NOTHING_RECORDED = (
+    "Nothing was recorded in the period. Check that your application calls taskcost.instrument() and that its "
+    "TASKCOST_ENDPOINT names this processor, or look further back with --since."
+)
 _MOST_LISTED = 20
 _KINDS = {
     "input": "Input",
