@@ -7,6 +7,7 @@ EndedReason = Literal["completed", "budget_exhausted", "no_progress", "tool_fail
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # from best to worst
 ENDED_REASONS: tuple[EndedReason, ...] = get_args(EndedReason)
+NOT_FAILURES: tuple[EndedReason, ...] = ("completed", "suspended")
 KINDS = ("task", "run", "call", "tool", "outcome", "rollup")
 COST_SOURCES = ("listed", "custom", "reported", "estimated", "unpriced")
 
@@ -31,6 +32,8 @@ RECORD_ID = _name(
     "within an hour of its start; any other, at any time.",
 )
 FORWARD = _name("taskcost.forward", "True where the sender has no tracing, so the processor forwards the span.")
+FORWARDED_BY = _name("taskcost.forwarded_by", "Set by a processor on what it forwards, so that a loop ends.")
+ROLLUP = _name("taskcost.rollup.", "A task's totals, on the `rollup` span that a processor [publishes](backends.md).")
 
 TASK_ID = _name("taskcost.task.id", f"The task: a string or integer of up to {MAX_ID_LENGTH} characters.")
 TASK_TYPE = _name("taskcost.task.type", "The kind of work, such as `refund`.")
@@ -46,7 +49,7 @@ RUN_ENDED_REASON = _name("taskcost.run.ended_reason", f"{_one_of(ENDED_REASONS)}
 RUN_CALLS = _name("taskcost.run.calls", "On a run's span, the model calls it made, so that missing ones show.")
 
 CALL_ROLE = _name("taskcost.call.role", "`agent` or `evaluator`.")
-CONTROL = _name("taskcost.control.", "What a budget, cascade, cache or early exit did.")
+CONTROL = _name("taskcost.control.", "What a [budget](budget.md) or [another lever](control.md) did.")
 
 OPERATION = _name("gen_ai.operation.name", "As in the GenAI conventions.")
 PROVIDER = _name("gen_ai.provider.name", "Who bills the call.")

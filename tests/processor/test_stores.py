@@ -20,7 +20,7 @@ FORMAT_1 = Path(__file__).with_name("ledger-format-1.duckdb.gz")
 
 
 def test_a_ledger_of_format_1_opens_whole(tmp_path):
-    """It was left by a killed processor, with a batch still in its inbox."""
+    """It has batches that are still in its inbox."""
     with gzip.open(FORMAT_1) as packed, open(tmp_path / "ledger.duckdb", "wb") as file:
         shutil.copyfileobj(packed, file)
     books = Books(str(tmp_path / "ledger.duckdb"))

@@ -29,7 +29,6 @@ _MOST_TELLING_FIRST = (
     "completed",
 )
 _MAX_CAUSES = 16
-NOT_FAILURES = ("completed", "suspended")
 
 
 def reason_for(
@@ -53,7 +52,7 @@ def reason_for(
 
 def failure(error: BaseException | None) -> BaseException | None:
     """The error, unless it only steers."""
-    return None if error is None or reason_for(error) in NOT_FAILURES else error
+    return None if error is None or reason_for(error) in names.NOT_FAILURES else error
 
 
 def _stated(error: BaseException) -> names.EndedReason | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from opentelemetry.context import get_current
 
-from taskcost.context.reasons import NOT_FAILURES, reason_for
+from taskcost.context.reasons import reason_for
 from taskcost.context.state import Frame, Run
 from taskcost.records import Record
 from taskcost_semconv import attributes as names
@@ -46,7 +46,7 @@ class RunRecord(Record):
             reason = "suspended"
         self.attributes |= {names.RUN_ENDED_REASON: reason, names.RUN_CALLS: run.calls}
         if not self._borrowed:
-            self.end(None if reason in NOT_FAILURES else error)
+            self.end(None if reason in names.NOT_FAILURES else error)
 
 
 class Attempts:

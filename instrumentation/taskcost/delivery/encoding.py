@@ -66,6 +66,17 @@ def _before_text(name: str, length: int) -> bytes:
     return whole[: len(whole) - length]
 
 
+_known_texts: dict[tuple[str, str], bytes] = {}
+
+
+def _new_text(pair: tuple[str, str]) -> bytes:
+    if len(_known_texts) >= _REMEMBERED:
+        _known_texts.clear()
+    text = pair[1].encode("utf-8", "backslashreplace")
+    encoded = _known_texts[pair] = _before_text(pair[0], len(text)) + text
+    return encoded
+
+
 @lru_cache(_REMEMBERED)
 def _before_double(name: str) -> bytes:
     return _attribute(_OF_SPAN, name, 0.0)[:-8]
@@ -88,11 +99,11 @@ def encode_span(
     parts += span_id.to_bytes(8), _text(b"\x2a", name), _CLIENT if attributes[names.KIND] == "call" else _INTERNAL
     if parent_id:
         parts += b"\x22\x08", parent_id.to_bytes(8)
-    for key, value in attributes.items():
+    for pair in attributes.items():
+        key, value = pair
         kind = type(value)
         if kind is str:
-            text = value.encode("utf-8", "backslashreplace")
-            parts += _before_text(key, len(text)), text
+            parts.append(_known_texts.get(pair) or _new_text(pair))
         elif kind is float:
             parts += _before_double(key), _double(value)
         elif kind is int and 0 <= value < 2**63:

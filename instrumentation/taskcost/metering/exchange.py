@@ -47,6 +47,10 @@ class Api:
         """Returns whether the event holds nothing but usage."""
         raise NotImplementedError
 
+    def plain_text_length(self, event: Any) -> int:
+        """The length of an event that is only one more piece of text, as nearly all are, and else 0. Never raises."""
+        return 0
+
     def holds_only_usage(self, event: Any) -> bool:
         """The same answer without the reading, for when that has failed."""
         return False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from taskcost import faults
@@ -25,7 +25,11 @@ class StreamMeter:
         call = self.call
         reply, hold = call.reply, call.hold
         try:
-            only_usage = call.request.api.read_event(event, reply)
+            api, only_usage = call.request.api, False
+            if reply.id and (length := api.plain_text_length(event)):
+                reply.output_characters += length
+            else:
+                only_usage = api.read_event(event, reply)
             if hold and hold.stream_allowance is not None and not reply.final:
                 produced = max(tokens_in(reply.output_characters), reply.usage.output if reply.usage else 0)
                 if produced > hold.stream_allowance:
@@ -37,11 +41,22 @@ class StreamMeter:
             only_usage = call.request.api.holds_only_usage(event)
         return not (only_usage and self._hide_usage)
 
+    def _shortcut(self) -> Callable[[Any], int]:
+        """Gives the length of an event that need not go through `shows`, and else 0."""
+        hold = self.call.hold
+        if type(self) is StreamMeter and not (hold and hold.stream_allowance is not None):
+            return self.call.request.api.plain_text_length
+        return lambda event: 0
+
     def watch(self, events: Iterator[Any]) -> Iterator[Any]:
+        reply, length_of = self.call.reply, self._shortcut()
         try:
             for event in events:
-                if self.shows(event):
-                    yield event
+                if reply.id and (length := length_of(event)):
+                    reply.output_characters += length
+                elif not self.shows(event):
+                    continue
+                yield event
         except Exception as error:
             self.call.finish(error)
             if isinstance(error, BudgetExceeded) and hasattr(events, "close"):
@@ -53,10 +68,14 @@ class StreamMeter:
             raise trip
 
     async def watch_async(self, events: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        reply, length_of = self.call.reply, self._shortcut()
         try:
             async for event in events:
-                if self.shows(event):
-                    yield event
+                if reply.id and (length := length_of(event)):
+                    reply.output_characters += length
+                elif not self.shows(event):
+                    continue
+                yield event
         except Exception as error:
             self.call.finish(error)
             if isinstance(error, BudgetExceeded) and hasattr(events, "aclose"):

@@ -66,13 +66,14 @@ class Messages(Api):
         if given:
             _read_ending(message, given, Usage(), reply)
 
-    def read_event(self, event: Any, reply: Reply) -> bool:
-        try:  # nearly every event is one more piece of text
-            if event.type == "content_block_delta" and event.delta.type == "text_delta":
-                reply.output_characters += len(event.delta.text)
-                return False
+    def plain_text_length(self, event: Any) -> int:
+        try:
+            delta = event.delta
+            return len(delta.text) if delta.type == "text_delta" else 0
         except (AttributeError, TypeError):
-            pass
+            return 0
+
+    def read_event(self, event: Any, reply: Reply) -> bool:
         given = fields(event)
         kind = given.get("type")
         if kind == "content_block_delta":

@@ -63,15 +63,14 @@ class Chat(_TextApi):
         if usage and ("usage_breakdown" in completion or "-search-" in (reply.model or "")):
             _read_compound(completion, usage, reply)
 
-    def read_event(self, event: Any, reply: Reply) -> bool:
-        try:  # nearly every chunk is one more piece of one answer's text
+    def plain_text_length(self, event: Any) -> int:
+        try:
             (choice,) = event.choices
-            piece = choice.delta.content
-            if piece and reply.id and event.usage is None and choice.finish_reason is None:
-                reply.output_characters += len(piece)
-                return False
+            return len(choice.delta.content) if event.usage is None and choice.finish_reason is None else 0
         except (AttributeError, TypeError, ValueError):
-            pass
+            return 0
+
+    def read_event(self, event: Any, reply: Reply) -> bool:
         chunk = fields(event)
         choices, characters, stopped = items(chunk.get("choices")), 0, False
         for choice in map(fields, choices):

@@ -67,11 +67,11 @@ def report(session: Session, terms: Terms, parameters: Parameters) -> dict[str, 
         "prices": prices_note(session),
         "by": grouping.names,
         "headline": "settled" if use_settled else "total",
-        "total": everything["total"] | _unattributed(session, terms.since_ns, terms.until_ns),
+        "total": everything["total"] | unattributed(session, terms.since_ns, terms.until_ns),
         "groups": everything["groups"],
         "settled": {
             "total": settled["total"]
-            | _unattributed(session, terms.since_ns, min(terms.until_ns, terms.sql["horizon"])),
+            | unattributed(session, terms.since_ns, min(terms.until_ns, terms.sql["horizon"])),
             "groups": settled["groups"],
         },
         "young": {"total": young},
@@ -103,7 +103,7 @@ def _view(session: Session, terms: Terms, grouping: Grouping, condition: str) ->
     return {"total": total(session, terms, condition), "groups": groups(session, terms, grouping, condition)}
 
 
-def _unattributed(session: Session, since_ns: int, until_ns: int) -> dict[str, Any]:
+def unattributed(session: Session, since_ns: int, until_ns: int) -> dict[str, Any]:
     (row,) = session.rows(
         """SELECT coalesce(sum(cost), 0) AS cost, coalesce(sum(calls), 0) AS calls,
                   coalesce(sum(calls) FILTER (WHERE source = 'unpriced'), 0) AS unpriced,

@@ -138,10 +138,10 @@ def _drop_nested(calls: list[Report], lineage: _Lineage) -> None:
             waiting[outer] -= 1
             if not waiting[outer]:
                 ready.append(outer)
-    for inner in calls:
-        stands = None if inner.library is None else _nearest_standing(inner, outer_of)
-        if stands and (stands.library is None or not inner.metered) and not _plainly_another_call(inner, stands):
-            inner.dropped |= NESTED
+    for call in calls:
+        stands = None if call.library is None else _nearest_standing(call, outer_of)
+        if stands and (stands.library is None or not call.metered) and not _plainly_another_call(call, stands):
+            call.dropped |= NESTED
 
 
 def _nearest_standing(inner: Report, outer_of: dict[Report, Report]) -> Report | None:

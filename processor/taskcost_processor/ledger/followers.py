@@ -11,8 +11,9 @@ TABLES = {**forward_queue.TABLES, **publishing.TABLES, **running_totals.TABLES}
 def follow(session: Session) -> None:
     """Called once tasks have been derived again.
 
-    `task_before` and `task_after` hold the touched rows of `task_total`; `model_before` and `model_after` hold those
-    of `task_model`, for the tasks in `changed`, whose spans changed; `observed_now` holds the new observations.
+    `task_before` and `task_after` hold the touched tasks' `TASK_VERDICT` columns; `model_before` and `model_after`
+    hold the rows of `task_model` for the tasks in `changed`, whose spans changed; `observed_now` holds the new
+    observations.
     """
     running_totals.follow(session)
     publishing.follow(session)

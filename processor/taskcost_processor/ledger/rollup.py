@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from taskcost_processor.ledger.schema import SPEND, TOKEN_COSTS, TOKENS
 from taskcost_processor.ledger.sql import at_greatest, sums, total, uncovered
+from taskcost_semconv.attributes import ENDED_REASONS, NOT_FAILURES
 from taskcost_semconv.times import LATEST
 
-FAILURES = "('budget_exhausted', 'no_progress', 'tool_failure', 'error', 'abandoned')"
+_FAILURES = tuple(reason for reason in ENDED_REASONS if reason not in NOT_FAILURES)
 _EARLIER = "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
 # A trace id and a span id that go together: those of the run's own span, if that has arrived.
 _RUNS_OWN_SPAN = "min(CASE WHEN kind = 'run' THEN '0' ELSE '1' END || trace_id || CAST(coalesce(span_id, 0) AS TEXT))"
@@ -53,7 +54,7 @@ RUNS = f"""
         -- A trace in which nothing was spent is a run only of a task that has no other.
         SELECT *, parent_run_id IS NULL AND (stated_attempt > 1 OR coalesce(lag(ended_reason) OVER (
                    PARTITION BY task_id, parent_run_id IS NULL ORDER BY start_ns, stated_attempt, run_id
-               ) IN {FAILURES}, false)) AS retry
+               ) IN {_FAILURES}, false)) AS retry
         FROM grouped WHERE worked OR NOT EXISTS (SELECT 1 FROM grouped g WHERE g.task_id = grouped.task_id AND g.worked)
     )
     SELECT *, greatest(stated_attempt, 1 + sum(CAST(retry AS INTEGER)) OVER (in_order ROWS UNBOUNDED PRECEDING))

@@ -22,13 +22,12 @@ from taskcost_processor.ledger import forward_queue
 from taskcost_processor.ledger.engine import Row, Session
 from taskcost_processor.ledger.publishing import TABLES
 from taskcost_processor.ledger.schema import TOKENS
-from taskcost_processor.publish.selection import FORWARDED_BY, in_runs
+from taskcost_processor.publish.selection import in_runs
 from taskcost_processor.receive.wire import delimited
 from taskcost_semconv import attributes as names
 from taskcost_semconv.money import to_usd
 from taskcost_semconv.times import SECOND, to_rfc3339
 
-_ROLLUP = "taskcost.rollup."
 _COUNTS = ("runs", "attempts", "calls", "unpriced_calls", "estimated_calls", *TOKENS)
 _TASKS_AT_ONCE = 5000
 _OF_DUE = "task_id IN (SELECT task_id FROM due)"
@@ -118,12 +117,12 @@ def _span(task: Row, runs: list[Row], tags: list[Row], ledger_id: str) -> bytes:
         names.OUTCOME_AT: task["verdict"] and to_rfc3339(task["verdict_ns"]),
         names.OUTCOME_USD: None if task["people_cost"] is None else to_usd(task["people_cost"]),
         names.OUTCOME_CRITERION: task["criterion"],
-        f"{_ROLLUP}revision": task["revision"],
-        f"{_ROLLUP}delta_usd": to_usd(task["cost"] - task["sent_cost"]),
-        f"{_ROLLUP}status": task["status"],
-        f"{_ROLLUP}presented_at": to_rfc3339(task["presented_ns"]),
-        f"{_ROLLUP}seconds": (task["last_ns"] - task["presented_ns"]) / SECOND,
-        **{f"{_ROLLUP}{name}": task[name] for name in _COUNTS},
+        f"{names.ROLLUP}revision": task["revision"],
+        f"{names.ROLLUP}delta_usd": to_usd(task["cost"] - task["sent_cost"]),
+        f"{names.ROLLUP}status": task["status"],
+        f"{names.ROLLUP}presented_at": to_rfc3339(task["presented_ns"]),
+        f"{names.ROLLUP}seconds": (task["last_ns"] - task["presented_ns"]) / SECOND,
+        **{f"{names.ROLLUP}{name}": task[name] for name in _COUNTS},
         **{f"{names.TAG}{tag['name']}": tag["tag"] for tag in tags},
     }
     span = Span(
@@ -153,7 +152,7 @@ def _link(run: Row) -> Any:
 
 def _request(spans: list[bytes], ledger_id: str) -> bytes:
     request = ExportTraceServiceRequest()
-    resource = {"attributes": key_values({"service.name": "taskcost", FORWARDED_BY: ledger_id})}
+    resource = {"attributes": key_values({"service.name": "taskcost", names.FORWARDED_BY: ledger_id})}
     scope = request.resource_spans.add(resource=resource).scope_spans.add(scope={"name": "taskcost.rollup"})
     scope.MergeFromString(b"".join(spans))
     return bytes(request.SerializeToString())

@@ -11,11 +11,10 @@ from taskcost_processor.receive import wire
 from taskcost_semconv import attributes as names
 
 # On the resource of all that we send: the ledgers that it has passed through, so that a loop ends.
-FORWARDED_BY = "taskcost.forwarded_by"
 # gRPC receivers take 4 MiB by default.
 REQUEST_BYTES = 2**20
 
-_MARK, _RECORD_ID, _FORWARDED_BY = (name.encode() for name in (names.FORWARD, names.RECORD_ID, FORWARDED_BY))
+_MARK, _RECORD_ID, _FORWARDED_BY = (name.encode() for name in (names.FORWARD, names.RECORD_ID, names.FORWARDED_BY))
 _KNOWN = {name.encode() for name in names.MEANINGS} - {_MARK}
 _KNOWN_PREFIXES = tuple(name for name in _KNOWN if name.endswith(b"."))
 _RESOURCE_PREFIXES = (

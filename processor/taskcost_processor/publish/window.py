@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from taskcost_processor.analyse.measure import BRIEF_SUMS, brief
+from taskcost_processor.analyse.report import unattributed
 from taskcost_processor.analyse.terms import IN_PERIOD, SETTLED, Terms
 from taskcost_processor.ledger.engine import Session
 from taskcost_processor.ledger.running_totals import Labels
-from taskcost_semconv.money import to_usd
 from taskcost_semconv.times import SECOND
 
 _FIGURES = {
@@ -25,8 +25,6 @@ _FIGURES = {
 }
 _GROUPS = f"""SELECT coalesce(type, '') AS type, coalesce(variant, '') AS variant, {SETTLED} AS settled, {BRIEF_SUMS}
               FROM task_total WHERE {IN_PERIOD} GROUP BY 1, 2, 3"""
-_UNATTRIBUTED = """SELECT coalesce(sum(cost), 0) AS cost, coalesce(sum(calls), 0) AS calls FROM observation
-                   WHERE task_id IS NULL AND dropped = 0 AND start_ns >= $since AND start_ns < $until"""
 
 
 def window_gauges(session: Session, terms: Terms, labels: Labels) -> Iterator[Metric]:
@@ -50,9 +48,9 @@ def window_gauges(session: Session, terms: Terms, labels: Labels) -> Iterator[Me
     yield _gauge("usd_per_success_at_best", "Cost per successful task if every pending one is accepted.", best)
     yield _gauge("pending_tasks", "Tasks that wait for a verdict, settled or young.", pending.total())
     yield _by_group("group_pending_tasks", "Tasks that wait for a verdict, by group.", dict(pending))
-    (outside,) = session.rows(_UNATTRIBUTED, **terms.sql)
-    yield _gauge("unattributed_usd", "Spend outside any task, over the period.", to_usd(outside["cost"]))
-    yield _gauge("unattributed_calls", "Model calls outside any task, over the period.", outside["calls"])
+    outside = unattributed(session, terms.since_ns, terms.until_ns)
+    yield _gauge("unattributed_usd", "Spend outside any task, over the period.", outside["unattributed_usd"])
+    yield _gauge("unattributed_calls", "Model calls outside any task, over the period.", outside["unattributed_calls"])
     yield _gauge("timestamp_seconds", "When these gauges were measured.", terms.now_ns / SECOND)
 
 

@@ -31,7 +31,7 @@ def split_into_parts(observations: pa.Table, parts: pa.Array) -> pa.Table:
     if parts.null_count == len(parts):
         return observations
     in_parts = np.asarray(parts.is_valid())
-    rows = []
+    rows: list[dict[str, Any]] = []
     for call, text in zip(observations.filter(in_parts).to_pylist(), parts.drop_null().to_pylist(), strict=True):
         try:
             split = [_part(call, number, part) for number, part in enumerate(orjson.loads(text)[:_MAX_PARTS])]

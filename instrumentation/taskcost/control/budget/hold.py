@@ -32,8 +32,8 @@ class Tally:
 
 
 def count_in(tallies: Sequence[Tally], nanos: int, steps: int, tokens: int) -> None:
-    for tally in tallies:
-        with process.lock:
+    with process.lock:
+        for tally in tallies:
             tally.nanos += nanos
             tally.steps += steps
             tally.tokens += tokens
