@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+export UV_COMPILE_BYTECODE := 1
 
-.PHONY: demo test test-oldest lint
+.PHONY: demo test test-oldest lint bench
 
 demo: .venv/has-demo
 	$(BIN)/taskcost demo
@@ -19,6 +20,9 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+bench: .venv/has-dev
+	for name in overhead budget levers ingest scale; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -17,6 +17,7 @@ class Patch(NamedTuple):
     module: str
     name: str  # "function" or "Class.method"
     wrapper: Callable[..., Any]  # (wrapped, instance, args, kwargs)
+    since: tuple[int, ...] = ()  # older versions of the package lack the feature, so nothing is missed there
 
 
 _wanted: dict[str, list[Patch]] = {}
@@ -57,7 +58,8 @@ def _apply(module: ModuleType) -> None:
         for name in list(_wanted):
             is_ours = _is_private(name) and name.rpartition(".")[0] == module.__name__
             if is_ours and name not in sys.modules and not find_spec(name):
-                _warn_of_moved(name, f"the module {name}")
+                for patch in _wanted[name]:
+                    _warn_of_moved(patch, f"the module {name}")
     except Exception:
         faults.note(f"patching {module.__name__}")
 
@@ -66,7 +68,7 @@ def _wrap(module: ModuleType, patch: Patch) -> None:
     try:
         owner, attribute, original = wrapt.resolve_path(module, patch.name)
     except (AttributeError, LookupError):
-        _warn_of_moved(patch.module, f"{patch.module}.{patch.name}")
+        _warn_of_moved(patch, f"{patch.module}.{patch.name}")
         return
     wrapper = wrapt.FunctionWrapper(original, patch.wrapper, enabled=is_active)
     setattr(owner, attribute, wrapper)
@@ -77,8 +79,12 @@ def _is_private(module_name: str) -> bool:
     return "._" in module_name and module_name.rpartition(".")[2].startswith("_")
 
 
-def _warn_of_moved(module_name: str, missing: str) -> None:
-    package = module_name.partition(".")[0]
+def _warn_of_moved(patch: Patch, missing: str) -> None:
+    from importlib.metadata import version
+
+    package = patch.module.replace("google.", "google-").partition(".")[0]
+    if patch.since and tuple(map(int, version(package).split(".")[:2])) < patch.since:
+        return
     faults.warn_once(
         f"patch {package}",
         f"this version of {package} lacks {missing}, so some of its calls may not be metered. "

@@ -14,7 +14,9 @@ def main() -> None:
         if (error.name or "").startswith("taskcost"):
             raise
         extra = "postgres" if (error.name or "").startswith("psycopg") else "processor"
-        sys.exit(f"taskcost: this needs {error.name}, which the `{extra}` extra brings: pip install '.[{extra}]'")
+        sys.exit(
+            f"taskcost: this needs {error.name}, which the `{extra}` extra brings: pip install 'taskcost[{extra}]'"
+        )
     except (UserError, StoreUnavailable) as error:
         sys.exit(f"taskcost: {error}")
 

@@ -191,6 +191,6 @@ _SDK = StainlessSdk(
 _attempt, _attempt_async = _SDK.wrappers(Attempt)
 PATCHES = (
     *_SDK.patches,
-    Patch("anthropic._base_client", "SyncAPIClient._attempt_request", _attempt),
-    Patch("anthropic._base_client", "AsyncAPIClient._attempt_request", _attempt_async),
+    Patch("anthropic._base_client", "SyncAPIClient._attempt_request", _attempt, since=(0, 110)),
+    Patch("anthropic._base_client", "AsyncAPIClient._attempt_request", _attempt_async, since=(0, 110)),
 )

@@ -51,6 +51,10 @@ class Converse(Api):
             count(given.get("outputTokens")),
             tier=_converse_tier(answer),
         )
+        # botocore up to 1.37 drops the cache counts, which then show only in the total.
+        if (unexplained := count(given.get("totalTokens")) - reply.usage.tokens) > 0:
+            reply.usage.cache_read += unexplained
+            reply.final = False
         for written in map(fields, items(given.get("cacheDetails"))):
             if written.get("ttl") == "1h":
                 reply.usage.add_detail("cache_write_1h", count(written.get("inputTokens")))

@@ -218,5 +218,10 @@ PATCHES = (
     Patch("google.genai._api_client", "BaseApiClient._request_once", _try),
     Patch("google.genai._api_client", "BaseApiClient._async_request_once", _try_async),
     Patch("google.genai.live", "AsyncLive.connect", _connect),
-    Patch("google.genai._interactions_websocket", "InteractionWebSocketConnectionContext._connect", _Live.send_async),
+    Patch(
+        "google.genai._interactions_websocket",
+        "InteractionWebSocketConnectionContext._connect",
+        _Live.send_async,
+        since=(3, 7),
+    ),
 )

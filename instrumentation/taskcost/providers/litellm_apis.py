@@ -6,6 +6,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from taskcost import faults
 from taskcost.metering.exchange import Api, Fields, Reply, Request, Unmetered, count, fields, items, text
 from taskcost.providers import anthropic, google_apis, openai, openai_media
 from taskcost.providers.bedrock_apis import model_id
@@ -78,11 +79,27 @@ def describe(api: Api, given: Fields) -> Request:
     return Request(api, provider, model, body, bool(given.get("stream")), None, region, assumed)
 
 
+def uses_fallbacks(given: Fields) -> bool:
+    import litellm
+    from litellm.litellm_core_utils import fallback_utils
+
+    if hasattr(fallback_utils, "uses_fallbacks"):  # which older versions lack
+        return fallback_utils.uses_fallbacks(given)
+    return bool(given.get("fallbacks") or litellm.model_fallbacks)
+
+
 @lru_cache(1024)
 def _resolved(model: str, seller: str | None, base: str | None) -> tuple[str | None, str]:
-    from litellm.litellm_core_utils.get_llm_provider_logic import resolve_model_and_provider_for_metadata
+    from importlib.metadata import version
 
-    model, seller = resolve_model_and_provider_for_metadata(model, seller, base)
+    from litellm.litellm_core_utils import get_llm_provider_logic as logic
+
+    release = tuple(map(int, version("litellm").split(".")[:2]))
+    if release < (1, 100):
+        faults.warn_once("old litellm", "before 1.100, litellm's usage is misread, so costs may be wrong. Upgrade it.")
+    # The first does not sign in to a provider just to name it.
+    resolve: Any = logic.resolve_model_and_provider_for_metadata if release >= (1, 113) else logic.get_llm_provider
+    model, seller = resolve(model, seller, base)[:2]
     return model_id(_ROUTES.sub("", model)), seller
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from taskcost.metering.call import metered_above
 from taskcost.metering.exchange import Api, Fields, Request, fields
 from taskcost.providers import litellm_streams as streams
-from taskcost.providers.litellm_apis import CHAT, amend_reply, describe
+from taskcost.providers.litellm_apis import CHAT, amend_reply, describe, uses_fallbacks
 from taskcost.providers.litellm_trips import carrying
 from taskcost.providers.passage import Passage, under_way
 from taskcost_semconv.usage import Usage
@@ -58,8 +58,6 @@ class Attempt(Passage):
             return await attempt.go_async(partial(attempt._sent_async, wrapped))
 
     def describe(self) -> Request | None:
-        from litellm.litellm_core_utils.fallback_utils import uses_fallbacks
-
         entry = self.instance
         self._later: list[Attempt] = []
         self._earlier_error = sys.exception()

@@ -58,7 +58,7 @@ async def _connect_async(wrapped: Any, manager: Any, args: tuple[Any, ...], kwar
 
 
 PATCHES = tuple(
-    Patch(f"openai.resources.{module}", f"{prefix}{name}ConnectionManager.{method}", wrapper)
+    Patch(f"openai.resources.{module}", f"{prefix}{name}ConnectionManager.{method}", wrapper, since=(2, 22))
     for module, name in _MANAGERS.items()
     for prefix, dunder, wrapper in (("", "__enter__", _connect), ("Async", "__aenter__", _connect_async))
     for method in (dunder, "enter")

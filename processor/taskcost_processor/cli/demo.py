@@ -17,5 +17,5 @@ def demo(context: typer.Context) -> None:
     """Run a simulated agent under two step caps, and compare them."""
     for package in ("openai", "anthropic", "duckdb"):
         if importlib.util.find_spec(package) is None:
-            raise UserError(f"the demo needs {package}, which the `demo` extra brings: pip install '.[demo]'")
+            raise UserError(f"the demo needs {package}, which the `demo` extra brings: pip install 'taskcost[demo]'")
     raise typer.Exit(subprocess.call([sys.executable, "-m", "taskcost_demo", *context.args]))

@@ -115,7 +115,10 @@ def ingest(
     endpoint: Endpoint = None,
     as_json: Json = False,
 ) -> None:
-    """Read spans from files, such as the Collector's file exporter writes."""
+    """Read spans from OTLP files.
+
+    The Collector's file exporter writes such files.
+    """
     from taskcost_processor.cli.client import Client
     from taskcost_processor.cli.ingesting import ingest_files
 

@@ -316,3 +316,12 @@ def test_every_operation_in_the_tables_exists():
     session = get_session()
     for (service, _), names in (UNPRICED | {("bedrock-runtime", None): METERED}).items():
         assert set(names) <= set(session.get_service_model(service).operation_names)
+
+
+def test_cache_counts_that_show_only_in_the_total_make_an_estimate():
+    from taskcost.metering.exchange import Reply
+    from taskcost.providers.bedrock_apis import Converse
+
+    reply = Reply()
+    Converse().read({"usage": {"inputTokens": 100, "outputTokens": 200, "totalTokens": 3000}}, reply)
+    assert (reply.usage.cache_read, reply.final) == (2700, False)
