@@ -50,8 +50,9 @@ class Effort(NamedTuple):
 
 
 FULL, QUICK = Effort(15, 7, 3, 1, 1_000_000), Effort(3, 3, 2, 0.2, 20_000)
-STUBBED_CALLS = {"small": 100, "large": 50, "stream": 10}
-EXPORTING_CALLS = {"small": 60, "large": 24, "stream": 8}
+STUBBED_CALLS = {"small": 300, "large": 100, "stream": 20}
+# Each block ends with an export, so one is about half a second of calls: taskcost sends once a second when left alone.
+EXPORTING_CALLS = {"small": 400, "large": 150, "stream": 25}
 SECONDS_PER_MODE_BLOCK = 0.05
 
 

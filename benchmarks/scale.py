@@ -34,7 +34,12 @@ ROUTES = (
     "/metrics",
 )
 COMMANDS = ("--help", "report", f"show {task_id(777)}", "compare cap-20 cap-08", "spend", "doctor")
-LONG_COMMANDS = ("export task --output task.csv", "export calls --output calls.parquet", "reprice --dry-run")
+# The history ends 16 hours ago, so its last 30 hours hold a tenth of the calls.
+LONG_COMMANDS = (
+    "export task --output task.csv",
+    "export calls --since 30h --output calls.parquet",
+    "reprice --since 30h --dry-run",
+)
 _SLICES = 10
 
 
@@ -99,7 +104,7 @@ def measure(engine: str, tasks: int) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=1_000_000, help="in DuckDB; 0 leaves it out")
-    parser.add_argument("--postgres-tasks", type=int, default=100_000, help="in PostgreSQL; 0 leaves it out")
+    parser.add_argument("--postgres-tasks", type=int, default=50_000, help="in PostgreSQL; 0 leaves it out")
     options = parser.parse_args()
     sizes = {"DuckDB": options.tasks, "PostgreSQL": options.postgres_tasks}
     columns = {
