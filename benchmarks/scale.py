@@ -71,7 +71,7 @@ def measure(engine: str, tasks: int) -> dict[str, str]:
 
         def command(line: str) -> None:
             result = taskcost(*line.split(), env={"TASKCOST_ENDPOINT": running.url}, cwd=folder, timeout=1800)
-            assert not result.stderr, result.stderr
+            assert result.returncode == 0 or (line == "doctor" and not result.stderr), result.stderr
 
         def get(route: str) -> None:
             urllib.request.urlopen(running.url + route).read()
