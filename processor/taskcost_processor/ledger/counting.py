@@ -53,7 +53,8 @@ def settle_versions(versions: list[Report]) -> None:
 
 
 def settle_trace(reports: list[Report]) -> None:
-    spans = {report.span_id: report for report in sorted(reports, key=lambda report: report.id) if report.span_id}
+    by_id = sorted(reports, key=lambda report: report.id)
+    spans: dict[int | None, Report] = {report.span_id: report for report in by_id if report.span_id}
     lineage = _Lineage(spans)
     calls = []
     for report in reports:
