@@ -69,7 +69,9 @@ def _dearest_runs(session: Session, chosen: Selection) -> list[dict[str, Any]]:
         f"""WITH runs AS MATERIALIZED (
                 SELECT cost FROM run_total
                 WHERE start_ns >= $since AND task_id IN (SELECT task_id FROM task_total WHERE {chosen.where})
-            ), cut AS (SELECT percentile_disc(ARRAY[{quantiles}]) WITHIN GROUP (ORDER BY cost) AS cuts FROM runs)
+            ), cut AS MATERIALIZED (
+                SELECT percentile_disc(ARRAY[{quantiles}]) WITHIN GROUP (ORDER BY cost) AS cuts FROM runs
+            )
             SELECT count(*) AS runs, sum(cost) AS cost, {tops} FROM runs, cut""",
         **chosen.sql,
     )

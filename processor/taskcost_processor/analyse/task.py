@@ -47,7 +47,7 @@ def _verdicts_alone(session: Session, task_id: str, outcomes: list[Row]) -> dict
         raise NotFound(
             f"there is no task {task_id!r:.80} in the ledger. Check the id, and that its sender has flushed."
         )
-    status = session.rows(holding_verdicts("task_id = $id"), id=task_id)[0]["verdict"]
+    status = session.rows(holding_verdicts("(SELECT * FROM outcome WHERE task_id = $id)"), id=task_id)[0]["verdict"]
     return {"task_id": task_id, "status": status, "usd": 0.0, "runs": [], "outcomes": outcomes}
 
 

@@ -24,7 +24,8 @@ def again(
 ) -> None:
     """`observations` has the `task_id` and `start_ns` of each one added or changed, and `judged` the tasks that have
     new outcomes. `added` has the new observations whole, for the followers."""
-    session.stage("observed_now", OBSERVATION.empty_table() if added is None else added)
+    marked = (OBSERVATION.empty_table() if added is None else added).select(["task_id", "kind", "dropped", "control"])
+    session.stage("marked_now", marked.filter(marked["control"].is_valid()))
     spans = (
         observations.drop_null()
         .group_by("task_id", use_threads=False)
@@ -36,6 +37,7 @@ def again(
     session.stage("changed", spans.select(["task_id"]))
     before = f"SELECT {verdicts.FROM_SPANS}, {', '.join(TASK_VERDICT.names)} FROM task_total"
     session.stage("task_before", f"{before} WHERE task_id IN (SELECT task_id FROM touched)")
+    session.stage("history", "SELECT * FROM outcome WHERE task_id IN (SELECT task_id FROM touched)")
 
     # A verdict on a task whose spans are as they were changes a few columns of its row, and reads no observation.
     only_judged = f"SELECT {verdicts.FROM_SPANS} FROM task_before b WHERE start_ns IS NOT NULL AND {_UNCHANGED}"
@@ -100,7 +102,8 @@ def _replace_spend(session: Session, spans: pa.Table) -> None:
         session.run(rollup.DELETE_BARE_VERDICTS)
     session.stage("run_after", rollup.RUNS)
     session.stage("model_after", rollup.MODELS)
-    session.stage("task_spans", rollup.tasks(observed))
+    session.stage("busy", rollup.busy_times(observed))
+    session.stage("task_spans", rollup.TASKS)
     session.run(f"INSERT INTO run_total SELECT {', '.join(RUN_TOTAL.names)} FROM run_after ORDER BY start_ns")
     session.run("INSERT INTO task_model SELECT * FROM model_after ORDER BY start_ns")
     session.run(f"INSERT INTO task_tag {rollup.TAGS}")

@@ -29,10 +29,13 @@ _INDEXES = {
         "(start_ns) WHERE task_id IS NULL",
         "(start_ns) WHERE library IS NOT NULL",
         "(start_ns) WHERE control IS NOT NULL",
+        "(start_ns) WHERE kind = 'verdict'",
     ),
     "outcome": ("(id)", "(task_id)"),
     "task_total": ("(task_id)", "(presented_ns)"),
 }
+_KEYS = ("id", "task_id", "key")  # of staged rows, as their first column
+_FEW_ROWS = 50
 _ARROW_TYPES = {16: pa.bool_(), 20: pa.int64(), 21: pa.int16(), 23: pa.int32(), 25: pa.string(), 701: pa.float64()}
 _CSV = pyarrow.csv.WriteOptions(include_header=False)
 _WAIT_SECONDS = 5
@@ -78,6 +81,11 @@ class PostgresSession:
         else:
             self.run(f"CREATE TEMP TABLE {name} ({_columns(source.schema)}) ON COMMIT DROP")
             self.insert(name, source)
+        # New traffic is unlike the statistics, so the planner often expects one stored row and loops over these for it.
+        if self._cursor.rowcount > _FEW_ROWS:
+            self.run(f"SELECT * FROM {name} LIMIT 0")
+            if (key := (self._cursor.description or ())[0].name) in _KEYS:
+                self.run(f"CREATE INDEX ON {name} ({key})")
         self.run(f"ANALYZE {name}")
 
     def insert(self, name: str, rows: pa.Table) -> None:
@@ -123,7 +131,8 @@ class Postgres:
             raise StoreUnavailable(f"the ledger {self.name} failed: {first_line(error)}") from error
 
     def reading(self) -> contextlib.AbstractContextManager[Session]:
-        return self._transaction("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        # Questions join whole periods, where a nested loop chosen on old statistics takes the square of the time.
+        return self._transaction("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL enable_nestloop = off")
 
     def appending(self) -> contextlib.AbstractContextManager[Session]:
         return self._transaction("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
@@ -140,6 +149,9 @@ class Postgres:
 
     def create(self, session: Session, name: str, columns: pa.Schema) -> None:
         session.run(f"CREATE TABLE {name} ({_columns(columns)})")
+        for field in columns:
+            if field.type == pa.binary():  # already compressed
+                session.run(f"ALTER TABLE {name} ALTER {field.name} SET STORAGE EXTERNAL")
         shard_key = "trace_id" if name == "observation" else "task_id"
         if shard_key in columns.names and session.rows("SELECT 1 FROM pg_extension WHERE extname = 'citus'"):
             session.run("SELECT create_distributed_table($name, $key)", name=name, key=shard_key)
@@ -155,7 +167,7 @@ def _configure(connection: psycopg.Connection[Any]) -> None:
     # An acknowledgement promises that the commit is on disk, whatever the server's default is.
     if connection.execute("SHOW synchronous_commit").fetchone() == ("off",):
         connection.execute("SET synchronous_commit = on")
-    connection.execute("SET jit = off; SET work_mem = '64MB'; SET timezone = 'UTC'")
+    connection.execute("SET jit = off; SET work_mem = '64MB'; SET timezone = 'UTC'; SET default_statistics_target = 5")
     connection.commit()
 
 

@@ -77,12 +77,25 @@ TAGS = f"""
     GROUP BY task_id, split_part(pair, chr(31), 1)"""
 
 
-def tasks(observed: str) -> str:
-    def work_cost(condition: str) -> str:
-        return total("cost - evaluator_cost", condition)
-
-    abandoned = "coalesce(ended_reason = 'abandoned', false)"
+def busy_times(observed: str) -> str:
+    """Work that overlaps counts once, and a model call inside a tool counts as the model's time."""
     return f"""
+    SELECT task_id, coalesce(sum({uncovered("model_reached")}) FILTER (WHERE kind = 'call'), 0) AS calling_ns,
+           sum({uncovered("reached")}) AS busy_ns
+    FROM (
+        SELECT task_id, kind, start_ns, end_ns, max(end_ns) OVER earlier AS reached,
+               max(CASE WHEN kind = 'call' THEN end_ns END) OVER earlier AS model_reached
+        FROM ({observed}) o WHERE kind IN ('call', 'tool') AND dropped = 0
+        WINDOW earlier AS (PARTITION BY task_id ORDER BY start_ns {_EARLIER})
+    ) steps GROUP BY task_id"""
+
+
+def _work_cost(condition: str) -> str:
+    return total("cost - evaluator_cost", condition)
+
+
+_ABANDONED = "coalesce(ended_reason = 'abandoned', false)"
+TASKS = f"""
     WITH labels AS (
         SELECT task_id, min(start_ns) AS start_ns, max(end_ns) AS end_ns,
                {at_greatest("trace_id", f"{LATEST} - start_ns")} AS trace_id,
@@ -92,20 +105,10 @@ def tasks(observed: str) -> str:
         FROM slice GROUP BY task_id
     ), spend AS (
         SELECT task_id, count(*) AS runs, max(attempt) AS attempts, {sums((*SPEND, "evaluator_cost", "waiting_ns"))},
-               {work_cost("parent_run_id IS NOT NULL")} AS branch_cost,
-               {work_cost(f"parent_run_id IS NULL AND {abandoned}")} AS abandoned_cost,
-               {work_cost(f"retry AND NOT {abandoned}")} AS retry_cost
+               {_work_cost("parent_run_id IS NOT NULL")} AS branch_cost,
+               {_work_cost(f"parent_run_id IS NULL AND {_ABANDONED}")} AS abandoned_cost,
+               {_work_cost(f"retry AND NOT {_ABANDONED}")} AS retry_cost
         FROM run_after GROUP BY task_id
-    ), busy AS (
-        -- Work that overlaps counts once, and a model call inside a tool counts as the model's time.
-        SELECT task_id, coalesce(sum({uncovered("model_reached")}) FILTER (WHERE kind = 'call'), 0) AS calling_ns,
-               sum({uncovered("reached")}) AS busy_ns
-        FROM (
-            SELECT task_id, kind, start_ns, end_ns, max(end_ns) OVER earlier AS reached,
-                   max(CASE WHEN kind = 'call' THEN end_ns END) OVER earlier AS model_reached
-            FROM ({observed}) o WHERE kind IN ('call', 'tool') AND dropped = 0
-            WINDOW earlier AS (PARTITION BY task_id ORDER BY start_ns {_EARLIER})
-        ) steps GROUP BY task_id
     )
     SELECT *, coalesce(calling_ns, 0) AS model_ns, coalesce(busy_ns - calling_ns, 0) AS tool_ns
     FROM labels JOIN spend USING (task_id) LEFT JOIN busy USING (task_id)"""

@@ -64,8 +64,7 @@ _COUNT_CHANGES = f"""
     ) by_task GROUP BY type, variant, verdict, events > 0, cost > 0
     UNION ALL
     SELECT 'trips', {_LABELS}, detail, count(*), 0 FROM (
-        SELECT task_id, {_TRIPPED} AS detail FROM observed_now
-        WHERE control IS NOT NULL AND kind = 'task' AND dropped = 0
+        SELECT task_id, {_TRIPPED} AS detail FROM marked_now WHERE kind = 'task' AND dropped = 0
     ) trips LEFT JOIN task_after USING (task_id) WHERE detail IS NOT NULL GROUP BY type, variant, detail"""
 
 

@@ -9,7 +9,7 @@ MIXED = "(mixed)"
 FROM_SPANS = "task_id, span_type, span_variant, mixed, start_ns, end_ns"
 
 
-def holding_verdicts(condition: str) -> str:
+def holding_verdicts(outcomes: str) -> str:
     """A correction wipes out what came before it. Of the rest an escalation stands, and otherwise the latest holds.
 
     On a tie the worse holds. What people cost is the latest that was given, but another verdict can only raise the
@@ -17,11 +17,11 @@ def holding_verdicts(condition: str) -> str:
     """
     further = "verdict <> 'escalated' AND people_cost > 0"
     return f"""
-    WITH history AS (SELECT * FROM outcome WHERE {condition}), standing AS (
+    WITH standing AS (
         SELECT *, CASE WHEN corrected_ns IS NULL OR at_ns > corrected_ns OR correction AND at_ns = corrected_ns
                        THEN at_ns END AS standing_ns
-        FROM history LEFT JOIN (
-            SELECT task_id, max(at_ns) AS corrected_ns FROM history WHERE correction GROUP BY task_id
+        FROM {outcomes} told LEFT JOIN (
+            SELECT task_id, max(at_ns) AS corrected_ns FROM {outcomes} told WHERE correction GROUP BY task_id
         ) corrections USING (task_id)
     ), times AS (
         SELECT task_id, min(at_ns) AS first_verdict_ns, min(presented_ns) AS told_presented_ns,
@@ -54,15 +54,14 @@ def _latest_cost(condition: str) -> str:
 
 
 def judged(spans: str) -> str:
-    """The `TASK_VERDICT` columns of the `touched` tasks, given a query for `FROM_SPANS`.
+    """The `TASK_VERDICT` columns of the `touched` tasks, given their `history` and a query for `FROM_SPANS`.
 
     A verdict alone makes a task only if it says when that was presented.
     """
-    holding = holding_verdicts("task_id IN (SELECT task_id FROM touched)")
     return f"""
     SELECT task_id, start_ns, coalesce(span_type, told_type) AS type,
            CASE WHEN mixed THEN '{MIXED}' ELSE coalesce(span_variant, told_variant) END AS variant,
            verdict, criterion, coalesce(start_ns, told_presented_ns) AS presented_ns,
            coalesce(end_ns, told_presented_ns) AS last_ns, verdict_ns, first_verdict_ns, people_cost
-    FROM ({spans}) spans FULL JOIN ({holding}) holding USING (task_id)
+    FROM ({spans}) spans FULL JOIN ({holding_verdicts("history")}) holding USING (task_id)
     WHERE start_ns IS NOT NULL OR told_presented_ns IS NOT NULL"""
