@@ -84,7 +84,7 @@ class PostgresSession:
         # New traffic is unlike the statistics, so the planner often expects one stored row and loops over these for it.
         if self._cursor.rowcount > _FEW_ROWS:
             self.run(f"SELECT * FROM {name} LIMIT 0")
-            if (key := (self._cursor.description or ())[0].name) in _KEYS:
+            if (key := (self._cursor.description or [])[0].name) in _KEYS:
                 self.run(f"CREATE INDEX ON {name} ({key})")
         self.run(f"ANALYZE {name}")
 
