@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from taskcost_processor.cli import app
 from taskcost_processor.receive.helpdesk import Options, read_verdicts
-from taskcost_processor.receive.outcomes import to_parquet
+from taskcost_processor.receive.imports import to_parquet
 
 SOLVED = ("solved=accepted", "open=skip")
 

@@ -9,6 +9,7 @@ import typer
 
 from taskcost_processor.cli.app import Endpoint, Json, Store, TaskId, app, option
 from taskcost_processor.cli.client import Client, print_json
+from taskcost_processor.errors import StoreUnavailable, UserError
 
 DryRun = Annotated[bool, option("dry-run", "Say what would happen, and change nothing.")]
 Criterion = Annotated[str | None, option("criterion", "The definition of success that was applied.", metavar="NAME")]
@@ -40,8 +41,22 @@ def outcome(
 
     given = {"task_id": task_id, "outcome": verdict, "usd": usd, "criterion": criterion, "correction": correction}
     given |= {"at": at or datetime.now(UTC).isoformat(), "presented_at": presented_at}
-    answer = Client(store, endpoint).post("/api/outcomes", [given | {"type": task_type, "variant": variant}])
-    return print_json(answer) if as_json else print(f"Recorded: {verdict.strip().lower()}.")
+    client, verdict = Client(store, endpoint), verdict.strip().lower()
+    answer = client.post("/api/outcomes", [given | {"type": task_type, "variant": variant}])
+    return print_json(answer) if as_json else print(f"Recorded: {verdict}.{_caveat(client, task_id, verdict)}")
+
+
+def _caveat(client: Client, task_id: str, verdict: str) -> str:
+    """Where the verdict does not count as its giver would expect."""
+    try:
+        task = client.get("/api/tasks/{id}", id=task_id)
+    except (UserError, StoreUnavailable):  # as with a token that only writes
+        return ""
+    if "presented_at" not in task:
+        return " No task has this id yet: check it. The verdict is kept, and counts once the task's spans arrive."
+    if task["status"] != verdict:
+        return f" The task is still {task['status']}, by a verdict that stands. To replace that, add --correction."
+    return ""
 
 
 def _column(role: str, holds: str) -> Any:
@@ -91,7 +106,7 @@ def import_outcomes(
     """Import a helpdesk's export: all of it or none. Importing it again changes nothing."""
     from taskcost_processor.publish.terminal.books import print_import, progress
     from taskcost_processor.receive.helpdesk import Options, read_verdicts
-    from taskcost_processor.receive.outcomes import to_parquet
+    from taskcost_processor.receive.imports import to_parquet
 
     columns = {"id": id_column, "status": status_column, "at": at_column, "usd": usd_column, "type": type_column}
     options = Options(

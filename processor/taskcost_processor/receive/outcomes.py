@@ -1,4 +1,4 @@
-"""Checks verdicts, from the API, from spans or from an import, and turns them into the ledger's rows."""
+"""Checks verdicts, from the API or from spans, and turns them into the ledger's rows."""
 
 from __future__ import annotations
 
@@ -17,11 +17,10 @@ from taskcost_processor.ledger.schema import OUTCOME
 from taskcost_processor.receive.decode import MAX_LABEL_LENGTH, Spans
 from taskcost_processor.receive.refusals import Refusals
 from taskcost_semconv import attributes as names
-from taskcost_semconv.money import MAX_USD, NANOS_PER_USD, to_nanos
-from taskcost_semconv.times import LATEST, to_ns
+from taskcost_semconv.money import to_nanos
+from taskcost_semconv.times import to_ns
 
 KEYS = ("task_id", "outcome", "at", "usd", "criterion", "correction", "presented_at", "type", "variant")
-MAX_IMPORTED = 5_000_000
 
 
 class Outcome(NamedTuple):
@@ -67,10 +66,10 @@ def checked(given: Mapping[str, Any]) -> Outcome:
 def as_rows(outcomes: Iterable[Outcome]) -> pa.Table:
     if not (listed := list(outcomes)):
         return OUTCOME.empty_table()
-    return _identified(pa.table(list(zip(*listed, strict=True)), schema=SAID))
+    return identified(pa.table(list(zip(*listed, strict=True)), schema=SAID))
 
 
-def _identified(said: pa.Table) -> pa.Table:
+def identified(said: pa.Table) -> pa.Table:
     """An undated verdict is dated now, but its id leaves the date out, so only its first arrival is kept."""
     # No stored text holds a NUL or is empty, so different verdicts never join to the same bytes.
     joined = pc.binary_join_element_wise(
@@ -84,58 +83,6 @@ def _identified(said: pa.Table) -> pa.Table:
         "received_ns": np.full(len(said), now),
     }
     return pa.table(columns, OUTCOME)
-
-
-def to_parquet(said: pa.Table) -> bytes:
-    """How an import travels: a million verdicts fit in one request, so they are stored all at once or not at all."""
-    import pyarrow.parquet as pq
-
-    sink = pa.BufferOutputStream()
-    pq.write_table(said, sink, compression="zstd", use_dictionary=["verdict", "criterion", "type", "variant"])
-    return bytes(sink.getvalue())
-
-
-def outcomes_from_parquet(body: bytes) -> pa.Table:
-    """All of them or none."""
-    import pyarrow.parquet as pq
-
-    try:
-        file = pq.ParquetFile(pa.BufferReader(body))
-        if not file.schema_arrow.equals(SAID):
-            raise ValueError("its columns are not those of this release")
-        if file.metadata.num_rows > MAX_IMPORTED:
-            raise ValueError(f"it holds more than {MAX_IMPORTED:,} verdicts")
-        parts = [_identified(_valid(pa.table(batch))) for batch in file.iter_batches(16_384, use_threads=False)]
-    except (ValueError, OSError, pa.ArrowException) as error:
-        raise UserError(
-            f"the body is not an import ({str(error).partition(chr(10))[0]!s:.120}). None was stored. "
-            "Send files with `taskcost outcomes import`, or JSON to /api/outcomes."
-        ) from None
-    return pa.concat_tables(parts) if parts else OUTCOME.empty_table()
-
-
-def _valid(said: pa.Table) -> pa.Table:
-    """What `checked` ensures of one outcome, for whole columns."""
-    said.validate(full=True)
-
-    def within(values: pa.ChunkedArray, least: int, most: int) -> pa.ChunkedArray:
-        return pc.and_(pc.greater_equal(values, least), pc.less_equal(values, most))
-
-    def storable(name: str, longest: int) -> pa.ChunkedArray:
-        return pc.and_not(within(pc.utf8_length(said[name]), 1, longest), pc.match_substring(said[name], "\0"))
-
-    sound = {
-        "task_id": storable("task_id", names.MAX_ID_LENGTH).fill_null(False),
-        "verdict": pc.is_in(said["verdict"], pa.array(names.VERDICTS)),
-        "people_cost": within(said["people_cost"], 0, MAX_USD * NANOS_PER_USD),
-        "correction": said["correction"].is_valid(),
-        **{name: within(said[name], 0, LATEST - 1) for name in ("at_ns", "presented_ns")},
-        **{name: storable(name, MAX_LABEL_LENGTH) for name in ("criterion", "type", "variant")},
-    }
-    for name, passed in sound.items():
-        if not pc.all(passed, min_count=0).as_py():
-            raise ValueError(f"a value of {name} is out of range")
-    return said
 
 
 def outcomes_from_json(given: Any) -> pa.Table:

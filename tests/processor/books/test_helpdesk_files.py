@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support.helpdesk import saved, verdicts, workbook
 from taskcost_processor.errors import UserError
 from taskcost_processor.receive.helpdesk import Options, read_verdicts
-from taskcost_processor.receive.outcomes import outcomes_from_parquet, to_parquet
+from taskcost_processor.receive.imports import outcomes_from_parquet, to_parquet
 from taskcost_semconv.times import to_ns, to_rfc3339
 
 CLEAN = "task_id,outcome,at,usd\n00042,solved,2026-12-13 15:04,\nT-7,escalated,2026-12-01 09:30,1234.5\n"

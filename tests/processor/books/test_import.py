@@ -8,9 +8,10 @@ import pytest
 
 from support.helpdesk import command, imported, saved
 from support.otlp import span
-from support.serving import BIN
+from support.serving import BIN, taskcost
 from taskcost_processor.errors import UserError
-from taskcost_processor.receive.outcomes import SAID, to_parquet
+from taskcost_processor.receive.imports import to_parquet
+from taskcost_processor.receive.outcomes import SAID
 
 
 def tasks(books, *ids):
@@ -140,3 +141,13 @@ def test_the_helpdesk_example_prints_what_its_page_says():
     assert shown in printed
     lines = {" ".join(line.split()) for line in printed.splitlines()}
     assert {"Cost per successful task $1.6667", "fully loaded $2.7333"} <= lines
+
+
+def test_the_outcome_command_says_when_a_verdict_does_not_count(tmp_path):
+    def said(*arguments):
+        return taskcost("outcome", "T-1", *arguments, "--store", tmp_path / "ledger.duckdb").stdout
+
+    assert "No task has this id" in said("rejected")
+    assert said("escalated", "--presented-at=2026-12-01") == "Recorded: escalated.\n"
+    assert "still escalated" in said("accepted")
+    assert said("Accepted", "--correction") == "Recorded: accepted.\n"

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from taskcost_processor.receive.helpdesk.cells import BadFile, Column
-from taskcost_processor.receive.outcomes import MAX_IMPORTED
+from taskcost_processor.receive.imports import MAX_IMPORTED
 
 FORMATS = ("csv", "xlsx", "jsonl")
 _SUFFIXES = dict.fromkeys((".xlsx", ".xlsm", ".xls"), "xlsx") | dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl")

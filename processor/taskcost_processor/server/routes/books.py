@@ -23,7 +23,8 @@ from taskcost_processor.ledger.engine import Session
 from taskcost_processor.ledger.inbox import Batch
 from taskcost_processor.ledger.reprice import KEPT, Record, Repricing
 from taskcost_processor.publish import export
-from taskcost_processor.receive.outcomes import label, outcomes_from_json, outcomes_from_parquet
+from taskcost_processor.receive.imports import outcomes_from_parquet
+from taskcost_processor.receive.outcomes import label, outcomes_from_json
 from taskcost_processor.server.processor import Document, Processor, Route, question
 from taskcost_semconv.money import to_usd
 from taskcost_semconv.pricing import PriceBook, PriceFileError
