@@ -8,7 +8,7 @@ EndedReason = Literal["completed", "budget_exhausted", "no_progress", "tool_fail
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # from best to worst
 ENDED_REASONS: tuple[EndedReason, ...] = get_args(EndedReason)
 NOT_FAILURES: tuple[EndedReason, ...] = ("completed", "suspended")
-KINDS = ("task", "run", "call", "tool", "outcome", "rollup")
+KINDS = ("task", "run", "call", "tool", "outcome", "rollup", "labels")
 COST_SOURCES = ("listed", "custom", "reported", "estimated", "unpriced")
 
 MAX_ID_LENGTH = 512
@@ -25,7 +25,11 @@ def _one_of(values: tuple[str, ...]) -> str:
     return ", ".join(f"`{value}`" for value in values)
 
 
-KIND = _name("taskcost.kind", f"{_one_of(KINDS)}. Absent on a span with usage, it is `call`.")
+KIND = _name(
+    "taskcost.kind",
+    f"{_one_of(KINDS)}. Absent on a span with usage, it is `call`. A `labels` span changes the labels that it carries, "
+    "whatever later spans of the task repeat, until another does or a new `task` span starts.",
+)
 RECORD_ID = _name(
     "taskcost.record.id",
     "Makes a record count once, whichever route it takes. One of 32 characters is taken to be random, and is matched "

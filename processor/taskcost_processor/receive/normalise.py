@@ -27,7 +27,7 @@ from taskcost_semconv.times import LATEST
 # A `link` is any other span, kept to find ancestors. A `verdict` is one that has an outcome and says nothing of a
 # run: it is work on the task only if calls turn out to lie within it.
 _KINDS = pa.array([*names.KINDS, "link", "verdict"])
-_TASK, _RUN, _CALL, _TOOL, _OUTCOME, _ROLLUP, _LINK, _VERDICT = range(len(_KINDS))
+_TASK, _RUN, _CALL, _TOOL, _OUTCOME, _ROLLUP, _LABELS, _LINK, _VERDICT = range(len(_KINDS))
 _NO_TEXT = pa.scalar(None, pa.string())
 _RANDOM_ID_LENGTH = 32
 _MAX_COUNT = 2**31 - 1
