@@ -140,6 +140,26 @@ def test_own_rates_discounts_and_dates(book):
     assert usd(own, million, "claude-haiku-4-5", "anthropic") == (4.8, "custom")
 
 
+@pytest.mark.parametrize(
+    ("condition", "holds", "fails"),
+    [
+        ('tier = "standard"', {}, {"tier": "flex"}),
+        ('tier = "Default"', {"tier": "auto"}, {"tier": "priority"}),
+        ('region = "global"', {}, {"region": "eu"}),
+        ('region = "EU"', {"region": "EU"}, {}),
+        ('provider = "azure"', {"provider": "azure.ai.openai"}, {}),
+    ],
+)
+def test_a_condition_holds_by_any_of_its_names(book, condition, holds, fails):
+    own = book(f'[models."gpt-4o"]\ninput = 0.5\n{condition}')
+
+    def priced(provider="openai", **facts):
+        return usd(own, Usage(10**6, **facts), "gpt-4o", provider)
+
+    assert priced(**holds) == (0.5, "custom")
+    assert priced(**fails)[0] > 1
+
+
 def test_a_price_file_may_come_from_windows(book):
     assert usd(book(b"\xef\xbb\xbf[models.m]\r\ninput = 2\r\n"), Usage(10**6), "m") == (2, "custom")
 
@@ -154,6 +174,8 @@ def test_a_price_file_may_come_from_windows(book):
         ("[models.gpt-4.1]\ninput = 2", "needs quotes"),
         ("[model.m]\ninput = 2", "did you mean 'models'"),
         ("[discounts]\nopenai = 15", "0.15 is 15% off"),
+        ("[discounts]\nopnai = 0.1", 'did you mean "openai"'),
+        ("[discounts]\nbedrock = 0.1", 'did you mean "aws.bedrock"'),
         ("[aliases]\nx = 3", "must be a table"),
         ("[models.m]".encode("utf-16"), "Save it as UTF-8"),
     ],

@@ -17,7 +17,6 @@ _SLOT = 1800 * SECOND
 _MAX_REMEMBERED = 8192
 # The list has no regional rates. Anthropic and OpenAI add a tenth on recent models, so that is the estimate.
 _REGIONAL_UPLIFT = Decimal("1.1")
-_STANDARD = ("default", "standard", "auto", "global")
 
 _Key = tuple[str | None, str | None, str | None, str | None, str | None, int]
 
@@ -68,7 +67,7 @@ class PriceBook:
         slot: int,
     ) -> Rates | None:
         at = to_datetime(slot * _SLOT)
-        tier, region = (None if name in _STANDARD else name for name in (tier, region))
+        tier, region = (None if name in overrides.STANDARD else name for name in (tier, region))
         provider = seller = provider.lower() if provider else None
         # The user's word on a deployment beats the name in the reply, which beats the name in the request.
         named = [name for name in (request_model, response_model) if name]
@@ -80,7 +79,10 @@ class PriceBook:
         if listing is None and alias and not alias.provider:
             listing = listed.look_up(None, alias.model, tier, at)
         custom_names = named + models + ([listing.model_id] if listing else [])
-        custom = self._overrides.price_for(custom_names, at.date(), provider=provider, tier=tier, region=region)
+        facts = {("provider", provider), ("tier", tier and tier.lower()), ("region", region and region.lower())}
+        if listing and listing.right_provider:  # as "azure" for "azure.ai.openai"
+            facts.add(("provider", listing.provider_id))
+        custom = self._overrides.price_for(custom_names, at.date(), facts)
         if listing is None and custom is None:
             return None
 

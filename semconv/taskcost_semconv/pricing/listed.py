@@ -12,6 +12,7 @@ from taskcost_semconv.pricing.units import UNITS
 
 # The GenAI conventions' provider names, where the library does not know them.
 _LIBRARY_IDS = {"azure.ai.openai": "azure", "azure.ai.inference": "azure", "az.ai.openai": "azure", "x_ai": "x-ai"}
+_OTHER_NAMES = (*_LIBRARY_IDS, "aws.bedrock", "gcp.gemini", "gcp.vertex_ai", "mistral_ai", "huggingface", "crusoe")
 _SELF_HOSTED = frozenset({"ollama", "vllm"})
 # Google charges audio input as text unless it lists a rate; the others charge more, and the library has gaps there.
 _DOUBTFUL_ON_GOOGLE = frozenset({"cache_write_1h", "output_audio"})
@@ -62,6 +63,13 @@ def look_up(provider: str | None, model: str, tier: str | None, at: datetime) ->
         return None  # billed only by a unit that is not metered here
     doubtful = _DOUBTFUL_ON_GOOGLE if seller.id == "google" else _DOUBTFUL
     return Listing(seller.id, info.id, prices, right_provider, right_tier, doubtful)
+
+
+def sellers() -> list[str]:
+    """Every name for a provider whose calls can have a list price."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    return [*(seller.id for seller in get_snapshot().providers), *_OTHER_NAMES]
 
 
 def _seller_by_name(model: str) -> str | None:

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from taskcost_semconv.money import MAX_USD
+from taskcost_semconv.pricing.listed import sellers
 from taskcost_semconv.pricing.rates import Price
 from taskcost_semconv.pricing.units import UNITS
 
 _MAX_BYTES = 5_000_000
 _CONDITIONS = ("provider", "tier", "region")
+STANDARD = ("default", "standard", "auto", "global")  # names for no tier, and for no region
 
 
 class PriceFileError(ValueError):
@@ -29,7 +31,7 @@ class Alias(NamedTuple):
 
 class CustomPrice(NamedTuple):
     since: date
-    conditions: dict[str, str]
+    conditions: dict[str, str | None]
     prices: dict[str, Price]
 
 
@@ -41,13 +43,13 @@ class Overrides:
     models: dict[str, list[CustomPrice]] = field(default_factory=dict)
     discounts: dict[str, Decimal] = field(default_factory=dict)
 
-    def price_for(self, models: Iterable[str], day: date, **facts: str | None) -> CustomPrice | None:
-        """The first named model's most specific entry that applies; of several, the newest."""
+    def price_for(self, models: Iterable[str], day: date, facts: set[tuple[str, str | None]]) -> CustomPrice | None:
+        """The first named model's most specific entry whose conditions are all `facts`; of several, the newest."""
         for model in models:
             applicable = [
                 entry
                 for entry in self.models.get(model.lower(), ())
-                if entry.since <= day and entry.conditions.items() <= facts.items()
+                if entry.since <= day and entry.conditions.items() <= facts
             ]
             if applicable:
                 return max(applicable, key=lambda entry: (len(entry.conditions), entry.since))
@@ -69,7 +71,7 @@ def read(path: str | Path) -> Overrides:
         return Overrides(
             {name.lower(): _alias(name, target) for name, target in aliases},
             {name.lower(): _custom_prices(name, entries) for name, entries in models},
-            {name.lower(): _number(share, f'discounts."{name}" (0.15 is 15% off)', 1) for name, share in discounts},
+            {_seller(name): _number(share, f'discounts."{name}" (0.15 is 15% off)', 1) for name, share in discounts},
         )
     except OSError as error:
         raise PriceFileError(f"cannot read the price file {path}: {error.strerror}. Check TASKCOST_PRICES.") from None
@@ -93,6 +95,15 @@ def _table(value: Any, where: str, allowed: Iterable[str] = ()) -> dict[str, Any
     return value
 
 
+def _seller(name: str) -> str:
+    name = name.lower()
+    if name == "*" or name in (known := sellers()):
+        return name
+    close = [each for each in known if name in each] or difflib.get_close_matches(name, known, 1)
+    hint = f'did you mean "{close[0]}"?' if close else 'use one such as openai, anthropic, google, aws, azure or "*"'
+    raise ValueError(f"[discounts] names {name!r:.40}, which has no list prices ({hint})")
+
+
 def _alias(name: str, target: Any) -> Alias:
     where = f'aliases."{name}"'
     entry = _table({"model": target} if isinstance(target, str) else target, where, ("model", "provider"))
@@ -113,7 +124,9 @@ def _custom_prices(name: str, entries: Any) -> list[CustomPrice]:
         }
         if not prices:
             raise ValueError(f"{where} has no rate: give input and output, in dollars per million tokens")
-        custom.append(CustomPrice(since, {key: str(entry[key]).lower() for key in _CONDITIONS if key in entry}, prices))
+        given = {key: str(entry[key]).lower() for key in _CONDITIONS if key in entry}
+        conditions = {key: None if text in STANDARD else text for key, text in given.items()}
+        custom.append(CustomPrice(since, conditions, prices))
     return custom
 
 
