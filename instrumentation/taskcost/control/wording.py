@@ -27,6 +27,7 @@ _PHRASES = [
         (r"(?:(?:can|could|would) you (?:please )?)?(?:tell|show) me(?: about)?|i (?:want|would like) to know", ""),
         (r"what (?:is|are) the (?:steps|way|procedure|process) (?:to|for)|how (?:can|could|to)", "how"),
         (r"is it possible (?:for me )?to|is there a way to|am i able to", "can"),
+        (r"^(?:am|is|are|do|does)", "whether"),  # "am I a member" is not "what is a member"
         (r"how much (?:does|do) (.{1,200}) cost$|how much (?:is|are) (.{1,200})$", r"price of \1\2"),
     ]
 ]
