@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
 
+from taskcost.context.lazy import stepping_here, stepping_here_async
 from taskcost.metering.bodies import BodyMeter, read_body
 from taskcost.metering.call import begin, begin_async
 from taskcost.metering.exchange import NO_FIELDS, Api, Fields, Request, Unmetered, fields, text
@@ -134,6 +135,15 @@ def _send_streamed(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: dic
     yield from _Streamed.send(opened, client, args, kwargs)
 
 
+def _started_here(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A stream does all its work as it is read, which may be in another task, or in none."""
+    return stepping_here(wrapped(*args, **kwargs))
+
+
+async def _started_here_async(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return stepping_here_async(await wrapped(*args, **kwargs))
+
+
 class _Named(_Google):
     def describe(self) -> Request | None:
         self._given = dict(zip(("hook_ctx", "request"), self.args, strict=False)) | self.kwargs
@@ -213,6 +223,10 @@ PATCHES = (
     Patch("google.genai._api_client", "BaseApiClient.async_request", _Whole.send_async),
     Patch("google.genai._api_client", "BaseApiClient.request_streamed", _send_streamed),
     Patch("google.genai._api_client", "BaseApiClient.async_request_streamed", _Streamed.send_async),
+    Patch("google.genai.models", "Models.generate_content_stream", _started_here),
+    Patch("google.genai.models", "AsyncModels.generate_content_stream", _started_here_async),
+    Patch("google.genai.chats", "Chat.send_message_stream", _started_here),
+    Patch("google.genai.chats", "AsyncChat.send_message_stream", _started_here_async),
     Patch("google.genai._gaos.basesdk", "BaseSDK.do_request", _Named.send),
     Patch("google.genai._gaos.basesdk", "AsyncBaseSDK.do_request_async", _Named.send_async),
     Patch("google.genai._api_client", "BaseApiClient._request_once", _try),
