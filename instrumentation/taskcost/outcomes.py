@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from decimal import Decimal
 
-from taskcost.context.state import Frame, TaskId, TaskState, label_text
+from taskcost.context.state import Frame, TaskId, TaskState, checked_labels, label_text
 from taskcost.records import Record
 from taskcost_semconv import attributes as names
 from taskcost_semconv.money import to_nanos, to_usd
@@ -35,7 +35,7 @@ def outcome(
     if verdict not in names.VERDICTS:
         raise ValueError(f"unknown verdict {verdict!r}: use accepted, rejected or escalated")
     task = TaskState(task_id)
-    task.set_labels(type=type, variant=variant)
+    task.labels |= checked_labels(type, variant, None, None)
     record = Record("outcome", f"outcome {verdict}", Frame(task))
     given = {
         names.OUTCOME: verdict,

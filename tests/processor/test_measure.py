@@ -137,6 +137,31 @@ def test_the_latest_label_holds_tag_by_tag(books):
     assert (task["type"], task["value"], task["tags"]) == ("refund", 2.5, {"team": "b", "zone": "3"})
 
 
+def test_a_label_that_was_set_holds_against_stale_copies_until_the_task_is_entered_with_another(books):
+    def labels():
+        task = books.task("A")
+        return task["type"], task["value"], task["tags"], len(task["runs"])
+
+    old = {"task": "A", "type": "untriaged", "value": 1.0, "trace": 1}
+    tags, tripped = {"taskcost.tag.team": "x", "taskcost.tag.zone": "z"}, {"taskcost.control.budget.tripped": "usd"}
+    books.send(
+        span(tags, kind="task", start=NOW - 9 * HOUR, seconds=9000, **old),
+        span({"taskcost.tag.team": "b"}, kind="labels", task="A", type="refund", trace=1, start=NOW - 8 * HOUR),
+        span(tags, usd=1.0, run="r", start=NOW - 7 * HOUR, **old),
+        span(tags | tripped, kind="task", run="r", start=NOW - 7 * HOUR, **old),
+    )
+    assert labels() == ("refund", 1, {"team": "b", "zone": "z"}, 1)
+    books.send(span(kind="task", task="A", type="appeal", trace=1))
+    assert labels() == ("appeal", 1, {"team": "b", "zone": "z"}, 1)
+
+
+def test_an_attempt_that_is_resumed_keeps_its_number(books):
+    for run, (attempt, ended) in enumerate([(1, "error"), (2, "suspended"), (2, "error"), (2, "completed")]):
+        books.send(span(task="A", kind="run", run=f"r{run}", attempt=attempt, ended=ended, start=NOW - HOUR + run))
+    numbered = [(run["attempt"], run["retry"]) for run in books.task("A")["runs"]]
+    assert numbered == [(1, False), (2, True), (2, True), (3, True)]
+
+
 @pytest.mark.parametrize("by", ["type", "variant", "model", "day", "tag:team", "tag:unused", "model,tag:team,day"])
 def test_every_grouping_adds_up(books, by):
     books.send(

@@ -47,7 +47,7 @@ def inject() -> dict[str, str]:
         "trace": [int(span.trace_flags), span.trace_state.to_header()] if traced else None,
         "job": _celery_job(),
     }
-    run.handed_on = True
+    run.handed_on = task.shared = True
     text = json.dumps({key: value for key, value in carried.items() if value}, separators=(",", ":"))
     version = f"{_VERSION}+budget" if carried["budget"] else _VERSION
     return {_KEY: f"{version};{_checksum(text)};{text}"}
@@ -149,7 +149,7 @@ def _read(text: str) -> _Carried:
     carried = json.loads(body)
     labels = _attributes(carried["labels"], _LABELS)
     task = TaskState(labels.pop(names.TASK_ID))
-    task.labels |= labels
+    task.labels, task.shared = task.labels | labels, True
     run_id, number, parent_id, branch = carried["run"]
     if not run_id or not all(
         part is None or (isinstance(part, str) and len(part) <= most)

@@ -6,9 +6,10 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import SupportsFloat
 
-from taskcost.context.state import Frame, current_frame
+from taskcost.context.state import Frame, checked_labels, current_frame
 from taskcost.context.threads import in_frame
 from taskcost.control.budget import Budget, Spend, extend_account
+from taskcost.records import Record
 from taskcost_semconv import attributes as names
 
 
@@ -67,8 +68,14 @@ class Task:
 
         A task that makes calls under two variants is reported as mixed.
         """
-        if self._frame.task:
-            self._frame.task.set_labels(type, variant, value, tags)
+        frame = self._frame
+        if task := frame.task:
+            labels = checked_labels(type, variant, value, tags)
+            task.labels = task.labels | labels
+            if labels and (task.shared or task.over):  # records with the old labels may end last, or none may follow
+                change = Record("labels", "set labels", Frame(place=frame.place, nesting=frame.nesting))
+                change.attributes |= {names.TASK_ID: task.id, **labels}
+                change.end()
 
     def end(self, reason: names.EndedReason) -> None:
         """Say why the run ends. It takes effect when the run's scope is left, and does not leave it."""

@@ -12,7 +12,7 @@ from opentelemetry.context import Context
 
 from taskcost.context.carrier import borrow, inject
 from taskcost.context.state import OUTSIDE, TaskState, current_frame
-from taskcost.context.threads import in_frame, in_this_frame, run_in, run_lent
+from taskcost.context.threads import calling_back_here, in_frame, in_this_frame, run_in, run_lent
 from taskcost.patching import Patch, is_active
 from taskcost.runtime import runtime
 
@@ -98,13 +98,13 @@ def _carrying(work: Callable[..., Any], pool: object) -> Callable[..., Any]:
     return functools.partial(_run_borrowed, carrier, work) if carrier else work
 
 
-def _giving_work(position: int) -> Callable[..., Any]:
+def _giving_work(position: int, starts_workers: bool = False) -> Callable[..., Any]:
     def give(wrapped: Any, pool: object, args: Any, kwargs: Any) -> Any:
         if len(args) > position:
             args = (*args[:position], _carrying(args[position], pool), *args[position + 1 :])
         elif "func" in kwargs:
             kwargs = kwargs | {"func": _carrying(kwargs["func"], pool)}
-        return _outside(wrapped, pool, args, kwargs)
+        return _outside(wrapped, pool, args, kwargs) if starts_workers else wrapped(*args, **kwargs)
 
     return give
 
@@ -116,9 +116,13 @@ def _outside(wrapped: Any, pool: object, args: Any, kwargs: Any) -> Any:
     return run_in(OUTSIDE, Context(), wrapped, *args, **kwargs)
 
 
+_submit = _giving_work(0, starts_workers=True)
 PATCHES = (
     Patch("multiprocessing.process", "BaseProcess.start", _start_process),
-    Patch("concurrent.futures.process", "ProcessPoolExecutor.submit", _giving_work(0)),
+    Patch("concurrent.futures.process", "ProcessPoolExecutor.submit", _submit),
+    Patch("loky.process_executor", "ProcessPoolExecutor.submit", _submit),
+    Patch("joblib.externals.loky.process_executor", "ProcessPoolExecutor.submit", _submit),
+    Patch("multiprocessing.pool", "ApplyResult.__init__", calling_back_here),
     Patch("multiprocessing.pool", "Pool.__init__", _outside),
     Patch("multiprocessing.pool", "Pool.apply_async", _giving_work(0)),
     Patch("multiprocessing.pool", "Pool._guarded_task_generation", _giving_work(1)),  # every kind of map, by chunk

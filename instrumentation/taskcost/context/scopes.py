@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import uuid
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -10,6 +11,7 @@ from typing import Any, Self, SupportsFloat, overload
 
 from opentelemetry.context import get_current
 
+from taskcost import faults, patching
 from taskcost.context.handle import Task
 from taskcost.context.reasons import failure
 from taskcost.context.runs import Attempts, RunRecord
@@ -17,6 +19,7 @@ from taskcost.context.scope import Function, Scope
 from taskcost.context.state import Frame, Run, TaskId, TaskState, checked_labels, label_text, task_id_text
 from taskcost.control.budget import Budget, Hold, narrow_account, open_account
 from taskcost.records import Record
+from taskcost.runtime import runtime
 from taskcost_semconv import attributes as names
 from taskcost_semconv.cost import Cost
 from taskcost_semconv.money import to_nanos
@@ -25,6 +28,7 @@ IdFrom = str | Callable[..., TaskId | None]
 
 MAX_ATTEMPT = 1_000_000
 _TOOL_ERRORS_KEPT = 16
+_PROVIDER_SDKS = ("openai", "anthropic", "google.genai", "botocore", "litellm")
 
 
 @overload
@@ -177,6 +181,8 @@ class _TaskScope(RunScope):
     def _begin(self, outer: Frame) -> Frame:
         if self._id_from is not None:
             raise ValueError("id_from= is for a decorator: in a `with`, give the id itself")
+        if not patching.is_active():
+            _warn_of_unmetered_calls(self._budget)
         if outer.task and outer.run and outer.task.id == self._id and not outer.task.over:
             state, marks, number = outer.task, outer.marks, max(self._attempt, outer.run.attempt)
             outer.run.worked = True
@@ -196,6 +202,16 @@ class _TaskScope(RunScope):
         self._record.end(failure(error) if isinstance(error, Exception) else None)
         if self._own_state:
             self._own_state.close()
+
+
+def _warn_of_unmetered_calls(budget: Budget | None) -> None:
+    """Without a budget, an application that has tracing may leave its calls to another instrumentor."""
+    if any(map(sys.modules.get, _PROVIDER_SDKS)) and (budget or not runtime.follow_provider()):
+        faults.warn_once(
+            "not instrumented",
+            "model calls are neither metered nor held to a budget, so tasks will show $0. "
+            "Call taskcost.instrument() at start-up.",
+        )
 
 
 def _argument_reader(function: Callable[..., Any], path: str) -> Callable[..., Any]:

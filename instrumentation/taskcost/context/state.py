@@ -40,23 +40,15 @@ class Place(NamedTuple):
 class TaskState:
     """One entry into a task. `labels` is replaced, never changed, so that other threads can read it without a lock."""
 
-    __slots__ = ("__weakref__", "id", "labels", "over", "tool_errors", "when_over")
+    __slots__ = ("__weakref__", "id", "labels", "over", "shared", "tool_errors", "when_over")
 
     def __init__(self, task_id: TaskId) -> None:
         self.id = task_id_text(task_id)
         self.labels: dict[str, Any] = {names.TASK_ID: self.id}
         self.tool_errors: tuple[BaseException, ...] = ()  # the latest few
         self.over = False
+        self.shared = False  # whether a carrier has copied the labels, to here or from here
         self.when_over: list[Callable[[], None]] = []
-
-    def set_labels(
-        self,
-        type: str | None = None,
-        variant: str | None = None,
-        value: SupportsFloat | None = None,
-        tags: Mapping[str, object] | None = None,
-    ) -> None:
-        self.labels = self.labels | checked_labels(type, variant, value, tags)
 
     def close(self) -> None:
         self.over, self.tool_errors = True, ()

@@ -87,6 +87,15 @@ def _submit(submit: Any, pool: object, args: Any, kwargs: Any) -> Any:
         return submit(work, *args[1:], **kwargs)
 
 
+def calling_back_here(wrapped: Any, owner: object, args: Any, kwargs: Any) -> Any:
+    """For a method whose callbacks are run by whichever thread ends the work."""
+
+    def here(given: Any) -> Any:
+        return in_this_frame(given) if callable(given) else given
+
+    return wrapped(*map(here, args), **{name: here(given) for name, given in kwargs.items()})
+
+
 def _create_task(create: Any, loop: object, args: Any, kwargs: Any) -> Any:
     """While a generator is inside a scope, the context that a new task would copy can be wrong in either direction."""
     if not current_frame.generators:
@@ -105,6 +114,7 @@ def _to_thread(to_thread: Any, module: object, args: Any, kwargs: Any) -> Any:
 PATCHES = (
     Patch("threading", "Thread.start", _start_thread),
     Patch("concurrent.futures.thread", "ThreadPoolExecutor.submit", _submit),
+    Patch("concurrent.futures._base", "Future.add_done_callback", calling_back_here),
     Patch("asyncio.base_events", "BaseEventLoop.create_task", _create_task),
     Patch("asyncio", "to_thread", _to_thread),
 )

@@ -98,6 +98,7 @@ def _replace_spend(session: Session, spans: pa.Table) -> None:
             session.run(f"DELETE FROM {table} WHERE {stale}")
 
     session.stage("slice", rollup.slices(observed))
+    session.run(rollup.RANK_LABELS)
     if len(carried):
         session.run(rollup.DELETE_BARE_VERDICTS)
     session.stage("run_after", rollup.RUNS)

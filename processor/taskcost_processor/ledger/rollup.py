@@ -21,7 +21,8 @@ def slices(observed: str) -> str:
     SELECT task_id, run_id, trace_id, kind, model, source, type, variant, value, tags, evaluator, ended_reason,
            dropped = 0 AS counted, min(start_ns) AS start_ns, max(end_ns) AS end_ns, max(attempt) AS attempt,
            max(parent_run_id) AS parent_run_id, max(branch) AS branch, sum(expected_calls) AS expected_calls,
-           min(span_id) AS span_id,
+           min(span_id) AS span_id, max(end_ns) AS labelled_ns,
+           max(CASE WHEN kind = 'labels' OR kind = 'task' AND control IS NULL THEN start_ns END) AS stated_ns,
            {sums(("calls", *TOKENS, "cost", *TOKEN_COSTS))},
            CASE WHEN source = 'unpriced' THEN sum(calls) ELSE 0 END AS unpriced_calls,
            CASE WHEN source = 'estimated' THEN sum(calls) ELSE 0 END AS estimated_calls,
@@ -31,6 +32,11 @@ def slices(observed: str) -> str:
     GROUP BY task_id, run_id, trace_id, kind, model, source, type, variant, value, tags, evaluator, ended_reason,
              dropped = 0, CASE WHEN kind = 'verdict' THEN id END"""
 
+
+# Where a task has `labels` spans, what other spans only repeat may be stale, and ranks below all that was stated.
+RANK_LABELS = """
+    UPDATE slice SET labelled_ns = coalesce(stated_ns, end_ns >> 10)
+    WHERE task_id IN (SELECT task_id FROM slice WHERE kind = 'labels')"""
 
 DELETE_BARE_VERDICTS = """
     DELETE FROM slice WHERE kind = 'verdict' AND NOT EXISTS (
@@ -52,13 +58,13 @@ RUNS = f"""
         FROM slice GROUP BY task_id, coalesce(run_id, trace_id)
     ), flagged AS (
         -- A trace in which nothing was spent is a run only of a task that has no other.
-        SELECT *, parent_run_id IS NULL AND (stated_attempt > 1 OR coalesce(lag(ended_reason) OVER (
-                   PARTITION BY task_id, parent_run_id IS NULL ORDER BY start_ns, stated_attempt, run_id
-               ) IN {_FAILURES}, false)) AS retry
+        SELECT *, parent_run_id IS NULL AND (stated_attempt > coalesce(lag(stated_attempt) OVER peers, 1)
+                                             OR coalesce(lag(ended_reason) OVER peers IN {_FAILURES}, false)) AS anew
         FROM grouped WHERE worked OR NOT EXISTS (SELECT 1 FROM grouped g WHERE g.task_id = grouped.task_id AND g.worked)
+        WINDOW peers AS (PARTITION BY task_id, parent_run_id IS NULL ORDER BY start_ns, stated_attempt, run_id)
     )
-    SELECT *, greatest(stated_attempt, 1 + sum(CAST(retry AS INTEGER)) OVER (in_order ROWS UNBOUNDED PRECEDING))
-               AS attempt,
+    SELECT *, anew OR parent_run_id IS NULL AND stated_attempt > 1 AS retry,
+           greatest(stated_attempt, 1 + sum(CAST(anew AS INTEGER)) OVER (in_order ROWS UNBOUNDED PRECEDING)) AS attempt,
            greatest(0, start_ns - max(end_ns) OVER (in_order {_EARLIER})) AS waiting_ns
     FROM flagged
     WINDOW in_order AS (PARTITION BY task_id ORDER BY start_ns, parent_run_id IS NOT NULL, stated_attempt, run_id)"""
@@ -68,10 +74,11 @@ MODELS = f"""
     FROM slice WHERE counted AND (calls > 0 OR cost > 0) GROUP BY task_id, model"""
 
 TAGS = f"""
-    SELECT task_id, split_part(pair, chr(31), 1), {at_greatest("split_part(pair, chr(31), 2)", "end_ns")}, min(start_ns)
+    SELECT task_id, split_part(pair, chr(31), 1), {at_greatest("split_part(pair, chr(31), 2)", "labelled_ns")},
+           min(start_ns)
     FROM (
         SELECT task_id, unnest(string_to_array(substr(tags, 2), chr(30))) AS pair,
-               min(start_ns) AS start_ns, max(end_ns) AS end_ns
+               min(start_ns) AS start_ns, max(labelled_ns) AS labelled_ns
         FROM slice WHERE tags IS NOT NULL GROUP BY task_id, tags
     ) pairs
     GROUP BY task_id, split_part(pair, chr(31), 1)"""
@@ -99,9 +106,9 @@ TASKS = f"""
     WITH labels AS (
         SELECT task_id, min(start_ns) AS start_ns, max(end_ns) AS end_ns,
                {at_greatest("trace_id", f"{LATEST} - start_ns")} AS trace_id,
-               {at_greatest("type", "end_ns")} AS span_type, max(variant) AS span_variant,
+               {at_greatest("type", "labelled_ns")} AS span_type, max(variant) AS span_variant,
                coalesce(min(variant) <> max(variant), false) AS mixed,
-               CAST({at_greatest("CAST(value AS TEXT)", "end_ns")} AS DOUBLE PRECISION) AS value
+               CAST({at_greatest("CAST(value AS TEXT)", "labelled_ns")} AS DOUBLE PRECISION) AS value
         FROM slice GROUP BY task_id
     ), spend AS (
         SELECT task_id, count(*) AS runs, max(attempt) AS attempts, {sums((*SPEND, "evaluator_cost", "waiting_ns"))},

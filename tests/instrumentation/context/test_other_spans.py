@@ -67,3 +67,13 @@ def test_what_matters_survives_a_spans_attribute_limit(recorded):
     (tool,), (run,) = recorded.of("tool"), recorded.runs
     assert (tool["taskcost.task.id"], tool["taskcost.cost.usd"]) == ("T", 0.5)
     assert (run["taskcost.task.id"], run["taskcost.run.ended_reason"]) == ("T", "completed")
+
+
+def test_a_task_says_once_that_nothing_meters_its_calls(applications):
+    source = """
+    import openai
+    for _ in range(2):
+        with taskcost.task(budget=taskcost.Budget(steps=1)):
+            pass
+    """
+    assert applications.run(source)[1].count("Call taskcost.instrument()") == 1

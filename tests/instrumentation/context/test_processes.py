@@ -65,3 +65,47 @@ def test_a_spawned_child_is_metered_although_only_its_parent_called_instrument(a
     """
     applications.run(source, provider.url)
     assert applications.task()["usd"] == GPT_USD
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_joblib_charges_each_item_to_its_own_task(applications, backend):
+    source = """
+    from joblib import Parallel, delayed
+
+    def work(usd):
+        spend(usd)
+        taskcost.flush(120)
+
+    taskcost.instrument()
+    for suffix, usd in (("a", 1), ("b", 100)):
+        with taskcost.task(TASK + suffix):
+            Parallel(2, backend=sys.argv[1], batch_size=1)(delayed(work)(usd) for _ in range(9))
+    """
+    assert applications.run(source, backend)[1] == ""
+    assert (applications.task("a")["usd"], applications.task("b")["usd"]) == (9, 900)
+
+
+def test_the_label_that_is_set_last_holds_whichever_side_sets_it(applications):
+    source = """
+    from concurrent.futures import ProcessPoolExecutor
+
+    def classify():
+        taskcost.current().set(type="refund", tags={"team": "billing"})
+
+    if __name__ == "__main__":
+        taskcost.instrument()
+        with taskcost.task(TASK + "child", type="untriaged", tags={"team": "none"}), ProcessPoolExecutor(1) as pool:
+            pool.submit(classify).result()
+            spend()
+        with taskcost.task(TASK + "parent", type="untriaged"):
+            carrier = taskcost.inject()
+            classify()
+        with taskcost.resume(carrier):
+            spend()
+        with taskcost.task(TASK + "after", type="untriaged") as task:
+            spend()
+        task.set(type="refund", tags={"team": "billing"})
+    """
+    applications.run(source)
+    for task in map(applications.task, ("child", "parent", "after")):
+        assert (task["type"], task["tags"], len(task["runs"])) == ("refund", {"team": "billing"}, 1)

@@ -140,3 +140,15 @@ def test_attempts_that_race_are_separate_runs_and_each_ends_its_own_way(recorded
             pool.submit(race, fails)
     assert sorted(run["taskcost.run.attempt"] for run in recorded.runs) == [1, 2, 3]
     assert sorted(run["taskcost.run.ended_reason"] for run in recorded.runs) == ["completed", "error", "error"]
+
+
+def test_a_callback_belongs_to_the_task_that_gave_it(recorded, charged):
+    go = threading.Event()
+    with ThreadPoolExecutor(1) as executor, ThreadPool(1) as pool:
+        with taskcost.task("A"):
+            executor.submit(go.wait).add_done_callback(lambda _: use("future"))
+            pool.apply_async(go.wait, callback=lambda _: use("apply"))
+            last = pool.map_async(int, ["x"], 1, None, lambda _: use("map"))
+        go.set()
+        last.wait()
+    assert charged() == {"future": "A", "apply": "A", "map": "A"}
