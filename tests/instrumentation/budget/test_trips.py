@@ -145,6 +145,18 @@ def test_the_hook_runs_once_across_entries_and_its_failure_is_only_logged(record
     assert "on_trip hook failed" in caplog.text
 
 
+@on_both_stores
+def test_a_refusal_that_is_no_trip_leaves_the_hook_for_the_trip(till, ask):
+    seen = []
+    with taskcost.task(budget=Budget(usd=0.05, steps=3, on_trip=lambda trip: seen.append(trip.dimension))):
+        with pytest.raises(BudgetExceeded, match="no price"):
+            ask(model="house-model")
+        with ask(16_000, stream=True), pytest.raises(BudgetExceeded, match="open streams"):
+            ask()
+        steps_allowed()
+    assert seen == ["steps"]
+
+
 def test_an_async_hook_runs_for_a_sync_caller(recorded):
     seen = []
 

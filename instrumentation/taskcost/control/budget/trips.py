@@ -64,7 +64,7 @@ def _announce(
         account.entry.note_refusal(frame)
     if _first(account, book, f"record {key} {'trip' if dimension in _DIMENSIONS else dimension}"):
         record(frame, "tripped", dimension)
-    hook = account.hooks.get((book.task_id, key))
+    hook = account.hooks.get((book.task_id, key)) if dimension in _DIMENSIONS else None
     return trip, hook if hook and _first(account, book, f"hook {key}") else None
 
 
