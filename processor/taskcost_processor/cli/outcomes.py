@@ -79,6 +79,7 @@ def import_outcomes(
     id_column: Annotated[str | None, _column("id", "the task id")] = None,
     status_column: Annotated[str | None, _column("status", "the status")] = None,
     at_column: Annotated[str | None, _column("at", "the time of the verdict, or none")] = None,
+    updated_column: Annotated[str | None, _column("updated", "the ticket's last change, or none")] = None,
     usd_column: Annotated[str | None, _column("usd", "what people's work cost, or none")] = None,
     criterion_column: Annotated[str | None, _column("criterion", "the definition of success")] = None,
     presented_column: Annotated[str | None, _column("presented", "the arrival of a ticket that no agent ran")] = None,
@@ -109,8 +110,9 @@ def import_outcomes(
     from taskcost_processor.receive.imports import to_parquet
 
     columns = {"id": id_column, "status": status_column, "at": at_column, "usd": usd_column, "type": type_column}
+    columns |= {"updated": updated_column, "presented": presented_column}
     options = Options(
-        columns=columns | {"criterion": criterion_column, "presented": presented_column, "variant": variant_column},
+        columns=columns | {"criterion": criterion_column, "variant": variant_column},
         status=status or (),
         escalated_if=escalated_if or (),
         rejected_if=rejected_if or (),

@@ -74,6 +74,30 @@ def test_a_ticket_that_reopens_in_a_later_export_stops_being_a_success(books, tm
         assert books.task("1")["status"] == status
 
 
+@pytest.mark.parametrize(
+    ("row", "options"),
+    [
+        ("open,2026-12-01 10:00,2026-12-02 10:00,1", {}),
+        ("open,2026-12-01 10:00,2026-12-02 10:00,1", {"columns": {"updated": "none"}}),
+        ("solved,2026-12-01 10:00,2026-12-01 10:00,1", {}),
+        ("reopened,2026-12-01 10:00,2026-12-02 10:00,0", {"status": ["reopened=rejected"]}),
+    ],
+)
+def test_a_reopening_overturns_the_applications_own_acceptance(books, tmp_path, row, options):
+    tasks(books, "1")
+    books.judge("1", "accepted", at="2026-12-01T10:00:01Z")
+    path = saved(tmp_path, f"id,status,solved at,updated at,reopens\n1,{row}\n")
+    assert [imported(books, path, rejected_if=["reopens>0"], **options)["new"] for _ in range(2)] == [1, 0]
+    assert books.task("1")["status"] == "rejected"
+
+
+def test_a_ticket_solved_after_its_reopening_is_a_success_though_the_older_export_comes_last(books, tmp_path):
+    for row in ("solved,2026-12-03,2026-12-03,1", "open,2026-12-01,2026-12-02,1"):
+        path = saved(tmp_path, f"id,status,solved at,updated at,reopens\n1,{row}\n")
+        imported(books, path, rejected_if=["status=open & reopens>0"])
+    assert books.task("1")["status"] == "accepted"
+
+
 def test_a_ticket_that_no_agent_ran_is_a_task_only_if_a_person_had_it(books, tmp_path):
     path = saved(tmp_path, "id,status,created,usd\n1,escalated,2026-12-01,5\n2,solved,2026-12-01,\n")
     assert imported(books, path, columns={"presented": "Created"})["unmatched"] == 1

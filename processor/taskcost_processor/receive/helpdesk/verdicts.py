@@ -22,12 +22,14 @@ from taskcost_processor.receive.outcomes import SAID, label
 from taskcost_processor.zones import time_zone
 from taskcost_semconv.attributes import MAX_ID_LENGTH, VERDICTS
 
+_SOLVED = "solvedat resolvedat resolvedtime closedat closedtime solved resolved closed"
+_UPDATED = "updatedat updated lastupdated"
 # The headers that give each role without an option, in order of preference.
 _HEADERS = {
     "id": "taskid ticketid ticketnumber ticketno ticket conversationid casenumber caseid issuekey task id number",
     "status": "outcome finaloutcome verdict status ticketstatus state",
-    "at": "at outcomeat solvedat resolvedat resolvedtime closedat closedtime solved resolved closed "
-    "updatedat updated lastupdated date timestamp",
+    "at": f"at outcomeat {_SOLVED} {_UPDATED} date timestamp",
+    "updated": _UPDATED,
     "usd": "peopleusd peoplecost usd costusd",
     "criterion": "criterion",
     "correction": "correction",
@@ -109,10 +111,14 @@ class _Reading:
         wanted = filled & ~self._any(options.skip_if, filled)
         ranks = np.full(len(wanted), _SKIP)
         ranks[wanted] = self._by_status(statuses.where(wanted))
+        by_status = ranks
         for verdict, conditions in (("rejected", options.rejected_if), ("escalated", options.escalated_if)):
             ranks = np.where(self._any(conditions, wanted), np.maximum(ranks, _RANKS[verdict]), ranks)
         judged = ranks != _SKIP
-        said = self._said({role: column.where(judged) for role, column in roles.items()}, ranks[judged])
+        if not (_is_time_of_solving(roles) and _RANKS["rejected"] in ranks):
+            roles.pop("updated", None)  # it only dates rejections that a time of solving would misdate
+        cells = {role: column.where(judged) for role, column in roles.items()}
+        said = self._said(cells, ranks[judged], (ranks != by_status)[judged])
         return said, {
             "rows": int(filled.sum()),
             "skipped": int(filled.sum() - judged.sum()),
@@ -179,7 +185,7 @@ class _Reading:
 
         return np.asarray(statuses.each(rank, pa.int64()))
 
-    def _said(self, roles: dict[str, Column], ranks: Integers) -> pa.Table:
+    def _said(self, roles: dict[str, Column], ranks: Integers, by_condition: Mask) -> pa.Table:
         options, size = self._options, len(ranks)
         columns: dict[str, Any] = {part.name: pa.nulls(size, part.type) for part in SAID}
         columns["task_id"] = task_ids(roles["id"], options.id_prefix, options.id_digits, self._notes)
@@ -187,11 +193,9 @@ class _Reading:
         columns["correction"] = np.full(size, options.correction)
         if "correction" in roles:
             columns["correction"] |= roles["correction"].holds(flag)
-        for role, name in (("at", "at_ns"), ("presented", "presented_ns")):
-            if role in roles:
-                columns[name] = moments(roles[role], self._zone, options.date_order, self._notes)
-        if "at" not in roles:
-            self._notes.append("No column gives the verdicts' times (--at-column), so they are dated on arrival.")
+        columns["at_ns"] = self._dates(roles, ranks == _RANKS["rejected"], by_condition)
+        if "presented" in roles:
+            columns["presented_ns"] = self._moments(roles["presented"])
         if "presented" in roles and key(roles["presented"].name) != "presentedat":
             # Every ticket has a time of creation. One that no agent ran must not become its success at no cost.
             columns["presented_ns"] = pc.if_else(ranks == _RANKS["escalated"], columns["presented_ns"], None)
@@ -201,6 +205,28 @@ class _Reading:
             columns[role] = roles[role].each(label, pa.string())
         columns["criterion"] = columns["criterion"].fill_null(pa.scalar(label(options.criterion), pa.string()))
         return pa.table(columns, SAID)
+
+    def _dates(self, roles: dict[str, Column], rejected: Mask, by_condition: Mask) -> pa.Array:
+        if "at" not in roles:
+            self._notes.append("No column gives the verdicts' times (--at-column), so they are dated on arrival.")
+            return pa.nulls(len(rejected), pa.int64())
+        at = self._moments(roles["at"])
+        if not _is_time_of_solving(roles):
+            return at
+        # A ticket is reopened or rated after it was solved, and so after the application accepted it.
+        dates = pc.if_else(rejected & by_condition, None, at)
+        if "updated" not in roles:
+            return dates
+        updated = self._moments(roles["updated"])
+        later = pc.greater(updated, at.fill_null(0)).fill_null(False)
+        return pc.if_else(pc.and_(rejected, later), updated, dates)
+
+    def _moments(self, column: Column) -> pa.Array:
+        return moments(column, self._zone, self._options.date_order, self._notes)
+
+
+def _is_time_of_solving(roles: dict[str, Column]) -> bool:
+    return "at" in roles and key(roles["at"].name) in _SOLVED.split()
 
 
 def _status_ranks(mappings: Sequence[str]) -> dict[str, int]:
