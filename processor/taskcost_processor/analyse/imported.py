@@ -1,4 +1,4 @@
-"""What a file of verdicts would add to the ledger, and which of them match no task."""
+"""What a file of verdicts would add to the ledger, and which of them would count for nothing."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from taskcost_processor.ledger.engine import Session
+from taskcost_processor.ledger.engine import Row, Session
+from taskcost_processor.ledger.schema import OUTCOME
+from taskcost_processor.ledger.verdicts import holding_verdicts
 from taskcost_semconv.attributes import VERDICTS
 
 _MOST_LISTED = 1000
@@ -30,6 +32,7 @@ def new_outcomes(session: Session, outcomes: pa.Table) -> tuple[pa.Table, dict[s
     )
     counts = {each["values"]: each["counts"] for each in pc.value_counts(outcomes["verdict"]).to_pylist()}
     similar = similar_tasks(session, [row["task_id"] for row in unmatched])
+    overruled = _overruled(session, outcomes)
     return new, {
         "received": len(outcomes),
         "new": len(new),
@@ -39,7 +42,30 @@ def new_outcomes(session: Session, outcomes: pa.Table) -> tuple[pa.Table, dict[s
             {"task_id": row["task_id"], "outcome": row["verdict"], "similar_task": similar.get(row["task_id"])}
             for row in unmatched
         ],
+        "overruled": overruled[0]["total"] if overruled else 0,
+        "overruled_verdicts": [{name: row[name] for name in ("task_id", "outcome", "status")} for row in overruled],
     }
+
+
+def _overruled(session: Session, outcomes: pa.Table) -> list[Row]:
+    """The tasks on which the file's verdict does not hold once the ledger's own are set beside it."""
+    contested = session.table(
+        "SELECT DISTINCT f.task_id FROM offered f JOIN outcome o ON o.task_id = f.task_id AND o.verdict <> f.verdict"
+    )
+    if not len(contested):
+        return []
+    columns = ", ".join(OUTCOME.names)
+    session.stage("disputed", outcomes.filter(pc.is_in(outcomes["task_id"], contested["task_id"])))
+    session.stage(
+        "together",
+        f"""SELECT {columns} FROM outcome WHERE task_id IN (SELECT task_id FROM disputed) UNION ALL
+            SELECT {columns} FROM disputed WHERE NOT EXISTS (SELECT 1 FROM outcome WHERE outcome.id = disputed.id)""",
+    )
+    return session.rows(
+        f"""SELECT task_id, told.verdict AS outcome, held.verdict AS status, count(*) OVER () AS total
+            FROM ({holding_verdicts("disputed")}) told JOIN ({holding_verdicts("together")}) held USING (task_id)
+            WHERE told.verdict <> held.verdict ORDER BY held.verdict, task_id LIMIT {_MOST_LISTED}"""
+    )
 
 
 def similar_tasks(session: Session, ids: list[str]) -> dict[str, str]:

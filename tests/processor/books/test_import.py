@@ -98,6 +98,24 @@ def test_a_ticket_solved_after_its_reopening_is_a_success_though_the_older_expor
     assert books.task("1")["status"] == "accepted"
 
 
+def test_an_import_says_which_of_its_verdicts_do_not_hold(books, tmp_path):
+    books.judge("later", "accepted", at="2026-12-03")
+    books.judge("earlier", "accepted", at="2026-12-01")
+    books.judge("person", "escalated", at="2026-12-01")
+    rows = "later,rejected,2026-12-02\nearlier,rejected,2026-12-02\nperson,solved,2026-12-02\n"
+    path = saved(tmp_path, f"id,status,at\n{rows}revised,rejected,2026-12-01\nrevised,solved,2026-12-02\n")
+    for dry_run in (True, False, False):
+        answer = imported(books, path, dry_run)
+        assert (answer["overruled"], [tuple(row.values()) for row in answer["overruled_verdicts"]]) == (
+            2,
+            [("later", "rejected", "accepted"), ("person", "accepted", "escalated")],
+        )
+    books.processor.close()
+    printed = command("outcomes", "import", path, "--status=solved=accepted", "--store", books.store)
+    assert "overrules 2 verdicts" in printed
+    assert "later  rejected  (the task stays accepted)" in printed
+
+
 def test_a_ticket_that_no_agent_ran_is_a_task_only_if_a_person_had_it(books, tmp_path):
     path = saved(tmp_path, "id,status,created,usd\n1,escalated,2026-12-01,5\n2,solved,2026-12-01,\n")
     assert imported(books, path, columns={"presented": "Created"})["unmatched"] == 1

@@ -58,17 +58,41 @@ def print_import(answer: dict[str, Any]) -> None:
         print(visible(note))
     stored = "Dry run: nothing was stored. It would store" if answer["dry_run"] else "Stored"
     print(f"{stored} {counted(answer['new'], 'new verdict')}; {answer['received'] - answer['new']:,} already known.")
-    if not answer["unmatched"]:
-        return
+    if answer["overruled"]:
+        _print_overruled(answer)
+    if answer["unmatched"]:
+        _print_unmatched(answer)
+
+
+def _print_overruled(answer: dict[str, Any]) -> None:
+    print(f"\nA later verdict or an escalation in the ledger overrules {counted(answer['overruled'], 'verdict')}:")
+    _print_some(
+        [
+            f"{visible(row['task_id'])}  {row['outcome']}  (the task stays {row['status']})"
+            for row in answer["overruled_verdicts"]
+        ],
+        answer["overruled"],
+    )
+    print("Where the ledger is wrong, use `taskcost outcome ID VERDICT --correction`, or import with --correction.")
+
+
+def _print_some(lines: list[str], total: int) -> None:
+    for line in lines[:_MOST_LISTED]:
+        print(f"  {line}")
+    if total > _MOST_LISTED:
+        print(f"  and {total - _MOST_LISTED:,} more; --json lists the first {len(lines):,}")
+
+
+def _print_unmatched(answer: dict[str, Any]) -> None:
     listed = answer["unmatched_verdicts"]
     print(
         f"\nNo task matches {counted(answer['unmatched'], 'verdict')}. Each is kept, and joins its task if one arrives:"
     )
-    for row in listed[:_MOST_LISTED]:
+    lines = []
+    for row in listed:
         similar = f"  (there is a task {visible(row['similar_task'])})" if row["similar_task"] else ""
-        print(f"  {visible(row['task_id'])}  {row['outcome']}{similar}")
-    if answer["unmatched"] > _MOST_LISTED:
-        print(f"  and {answer['unmatched'] - _MOST_LISTED:,} more; --json lists the first {len(listed):,}")
+        lines.append(f"{visible(row['task_id'])}  {row['outcome']}{similar}")
+    _print_some(lines, answer["unmatched"])
     if any(row["similar_task"] for row in listed):
         print("Ids must match exactly, and a spreadsheet drops leading zeros: see --id-digits and --id-prefix.")
 
