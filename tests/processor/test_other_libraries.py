@@ -251,3 +251,68 @@ def test_a_record_takes_its_task_from_another_record(new_store):
         ("sender", span(usd=1.0, record="b", trace=1, parent=1)),
     )
     assert (total["usd"], total["unattributed_usd"]) == (1, 0)
+
+
+@pytest.mark.parametrize("own_id", [None, "run-1"])
+@pytest.mark.parametrize(
+    ("asked", "answered"),
+    [("claude-haiku-4-5", "claude-haiku-4-5-20251001"), ("openai/gpt-4o", "gpt-4o-2024-08-06"), ("prod", "gpt-4o")],
+)
+def test_a_sum_is_known_despite_the_cache_an_alias_and_other_calls_beneath_it(books, asked, answered, own_id):
+    others = [None, {"model": "text-embedding-3-small"}, {"model": "gpt-4o-mini", "output": 7}]
+    for trace, (cached, other) in enumerate(itertools.product((0, 8000), others), 1):
+        place = {"trace": trace, "parent": 1}
+        call = {"model": asked, "input": 10_000, "cache_read": cached, **place}
+        calls = [span({"gen_ai.response.model": answered}, output=n, response=f"r{n}", **call) for n in (200, 300)]
+        calls += [span(input=12, response="other", **place, **other)] if other else []
+        books.send(span(task=trace, trace=trace, id=1, model=asked, input=20_000, output=500, response=own_id), *calls)
+        assert books.task(trace)["calls"] == len(calls)
+        assert books.task(trace)["tokens"]["input"] == 20_000 - 2 * cached + 12 * bool(other)
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "calls"),
+    [
+        ("gpt-4o", "gpt-4o-mini", 2),
+        ("gpt-4o-mini", "gpt-4o", 2),
+        ("gpt-4", "gpt-4.1", 2),
+        ("claude-sonnet-4", "claude-sonnet-4-5", 2),
+        ("openai:gpt-4o", "gpt-4o-2024-08-06", 1),
+        ("claude-3-5-haiku-latest", "us.anthropic.claude-3-5-haiku-20241022-v1:0", 1),
+        ("anthropic/claude-3.5-haiku", "claude-3-5-haiku@20241022", 1),
+        ("models/gemini-2.5-flash", "gemini-2.5-flash-preview-05-20", 1),
+        ("mistral", "mistral:latest", 1),
+    ],
+)
+def test_names_are_one_model_only_if_they_differ_in_provider_or_version(books, outer, inner, calls):
+    for trace, source in enumerate((None, "estimated"), 1):
+        books.send(
+            span(task=trace, trace=trace, id=1, model=outer, input=10_000, output=500),
+            span({"gen_ai.tool.name": "summarise"}, trace=trace, id=2, parent=1),
+            span(trace=trace, parent=2, model=inner, input=100, output=10, source=source),
+        )
+        assert books.task(trace)["calls"] == calls
+
+
+@pytest.mark.parametrize(("unmetered_in", "metered_in"), [(0, 0), (0, 1), (2, 0)], ids=["beside", "around", "inside"])
+def test_a_call_without_usage_is_not_taken_for_a_call_to_another_model(new_store, unmetered_in, metered_in):
+    chat = {"gen_ai.operation.name": "chat"}
+    total = each_order(
+        new_store,
+        ("one", span(chat, task="T", trace=1, id=1, parent=unmetered_in, model="gpt-4o", seconds=10)),
+        ("two", span(task="T", trace=1, id=2, parent=metered_in, input=10_000, **SONNET)),
+    )
+    assert (total["calls"], total["unpriced_calls"], total["usd"]) == (2, 1, 0.03)
+
+
+def test_reports_side_by_side_are_one_call_though_only_one_sees_the_cache(books):
+    call = {"task": "T", "trace": 1, "input": 10_000, "output": 10, **SONNET}
+    books.send(span(seconds=2, **call), library="framework")
+    books.send(span(cache_read=8000, **call), library="sdk")
+    assert (books.total()["calls"], books.total()["usd"]) == (1, 0.00855)
+
+
+def test_a_sum_in_dollars_alone_is_a_sum(books):
+    calls = [span(trace=1, parent=1, model="gpt-4o", usd=usd) for usd in (0.25, 0.5)]
+    books.send(span(task="T", trace=1, id=1, model="router", usd=0.75), *calls)
+    assert (books.total()["calls"], books.total()["usd"]) == (2, 0.75)

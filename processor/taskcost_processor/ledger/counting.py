@@ -3,14 +3,20 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import attrgetter
 
 NESTED = 1  # another span in its line of ancestors or descendants stands for it
 LOOK_ALIKE = 2  # another library in the trace reported a call with the same times and counts
 SAME_RESPONSE = 4  # another library reported the same response
 SUPERSEDED = 8  # a better version of the same record has arrived
+
+# What libraries put around a model's name: a provider or region before it, and a date or version after it.
+_AROUND_A_NAME = re.compile(r"^(.*/)?([a-z_-]+[.:](?!latest)(?=[a-z]))*|[-@:](latest|preview|\d{3,}|v\d:\d)\b.*")
 
 
 @dataclass(slots=True, eq=False)
@@ -26,10 +32,13 @@ class Report:
     response_id: int | None
     kind: str
     library: str | None
+    request_model: str | None
     model: str | None
     source: str | None
     calls: int
     input_tokens: int
+    cache_write_tokens: int
+    cache_read_tokens: int
     output_tokens: int
     cost: int
     task_id: str | None
@@ -38,8 +47,16 @@ class Report:
     dropped: int
 
     @property
+    def all_input(self) -> int:
+        return self.input_tokens + self.cache_write_tokens + self.cache_read_tokens
+
+    @property
+    def has_counts(self) -> bool:
+        return bool(self.all_input or self.output_tokens)
+
+    @property
     def metered(self) -> bool:
-        return bool(self.cost or self.input_tokens or self.output_tokens)
+        return bool(self.cost) or self.has_counts
 
 
 def settle_versions(versions: list[Report]) -> None:
@@ -123,13 +140,15 @@ def _inherit(report: Report, above: _Above) -> None:
 def _drop_nested(calls: list[Report], lineage: _Lineage) -> None:
     """Ours wins, then the innermost that has usage. An outer span is that call again, or a sum of its children."""
     outer_of = {call: outer for call in calls if (outer := lineage.of(call.parent_id).call) and outer is not call}
+    wrappers = {
+        outer for call, outer in outer_of.items() if not outer.metered and not _plainly_another_call(call, outer)
+    }
     waiting = Counter(outer_of.values())
     below: dict[Report, list[Report]] = defaultdict(list)  # the calls that count, among each one's descendants
     ready = [call for call in calls if not waiting[call]]
     for call in ready:  # grows as it goes, from the innermost outwards
         inner = below.pop(call, [])
-        wraps_a_call = call in waiting and not call.metered
-        if call.library is not None and (wraps_a_call or (inner and _stands_for(call, inner))):
+        if call.library is not None and (call in wrappers or (inner and _stands_for(call, inner))):
             call.dropped |= NESTED
         elif call.metered or call.library is None:
             inner.append(call)
@@ -139,8 +158,9 @@ def _drop_nested(calls: list[Report], lineage: _Lineage) -> None:
             waiting[outer] -= 1
             if not waiting[outer]:
                 ready.append(outer)
-    for call in calls:
-        stands = None if call.library is None else _nearest_standing(call, outer_of)
+    # Found before any more are dropped, or the order of `calls` would matter.
+    standing = {call: _nearest_standing(call, outer_of) for call in calls if call.library is not None}
+    for call, stands in standing.items():
         if stands and (stands.library is None or not call.metered) and not _plainly_another_call(call, stands):
             call.dropped |= NESTED
 
@@ -155,38 +175,62 @@ def _nearest_standing(inner: Report, outer_of: dict[Report, Report]) -> Report |
 
 
 def _stands_for(outer: Report, inner: list[Report]) -> bool:
-    return any(not _plainly_another_call(call, outer) for call in inner) or (
-        outer.input_tokens == sum(call.input_tokens for call in inner)
-        and outer.output_tokens == sum(call.output_tokens for call in inner)
+    return (
+        any(not _plainly_another_call(call, outer) for call in inner)
+        or _is_sum(outer, inner)
+        or _is_sum(outer, [call for call in inner if not _models_differ(call, outer)])
     )
 
 
+def _is_sum(outer: Report, inner: list[Report]) -> bool:
+    """Any one amount will do, as a sum may leave out the cache or embeddings, or give only dollars."""
+    amounts = map(attrgetter, ("all_input", "output_tokens", "cost"))
+    return any(0 < amount(outer) == sum(map(amount, inner)) for amount in amounts)
+
+
 def _plainly_another_call(inner: Report, outer: Report) -> bool:
-    """Frameworks make up response ids and model names of their own, so the counts must differ too."""
-    if inner.response_id is not None and outer.response_id is not None:
-        named_apart = inner.response_id != outer.response_id
-    else:
-        named_apart = bool(
-            inner.model and outer.model and not (inner.model in outer.model or outer.model in inner.model)
-        )
-    return named_apart and not _same_reply(inner, outer)
+    """Frameworks make up response ids and model names of their own, so the counts must not agree either."""
+    both_have_ids = inner.response_id is not None and outer.response_id is not None
+    if both_have_ids and inner.response_id == outer.response_id:
+        return False
+    if _models_differ(inner, outer):
+        return not (_same_reply(inner, outer) and _counts_agree(inner, outer))
+    return both_have_ids and not _same_reply(inner, outer)
 
 
 def _same_reply(one: Report, other: Report) -> bool:
     if one.task_id and other.task_id and one.task_id != other.task_id:
         return False
-    if not (one.metered and other.metered) or "estimated" in (one.source, other.source):
-        return True
+    comparable = one.has_counts and other.has_counts and "estimated" not in (one.source, other.source)
+    return not comparable or _counts_agree(one, other)
+
+
+def _counts_agree(one: Report, other: Report) -> bool:
     # OpenLLMetry counts one token too many on an Anthropic stream.
-    return abs(one.output_tokens - other.output_tokens) <= 1 or one.input_tokens == other.input_tokens
+    fewer, more = sorted((one.output_tokens, other.output_tokens))
+    return 0 < fewer >= more - 1 or 0 < one.all_input == other.all_input
 
 
 def _look_alike(one: Report, other: Report) -> bool:
     if one.response_id is not None and other.response_id is not None:
         return False
+    if _models_differ(one, other) and not _counts_agree(one, other):
+        return False
     nested = (one.start_ns - other.start_ns) * (one.end_ns - other.end_ns) <= 0
-    same_counts = (one.input_tokens, one.output_tokens) == (other.input_tokens, other.output_tokens)
+    # A library that does not see the cache gives either all the input or only the uncached part.
+    same_input = one.all_input == other.all_input or one.input_tokens == other.input_tokens
+    same_counts = same_input and one.output_tokens == other.output_tokens
     return nested and (same_counts or not (one.metered and other.metered)) and _same_reply(one, other)
+
+
+def _models_differ(one: Report, other: Report) -> bool:
+    names, others = _bare_names(one.request_model, one.model), _bare_names(other.request_model, other.model)
+    return bool(names and others) and names.isdisjoint(others)
+
+
+@lru_cache(maxsize=1024)
+def _bare_names(*models: str | None) -> frozenset[str]:
+    return frozenset(_AROUND_A_NAME.sub("", model.lower()).replace(".", "-") for model in models if model)
 
 
 def _drop_twins(calls: list[Report], same: Callable[[Report, Report], bool], reason: int) -> None:
