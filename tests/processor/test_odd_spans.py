@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from support.otlp import NOW, request, span
+from support.otlp import HOUR, NOW, request, span
 from taskcost_processor.errors import UserError
 from taskcost_processor.receive import vocabulary
 from taskcost_processor.receive.normalise import Normaliser
@@ -93,3 +93,10 @@ def test_text_that_is_not_utf8_and_counts_sent_as_text(books):
     body = request([span(task="T-??", model="gpt-4o", input="1000")]).replace(b"??", b"\xff\x00")
     assert books.send_request(body).spans == 0
     assert books.task("T-\\xff\0")["usd"] == 0.0025
+
+
+@pytest.mark.parametrize("unit", [10**3, 10**6, 10**9], ids=["microseconds", "milliseconds", "seconds"])
+def test_a_time_in_another_unit_is_refused_and_leaves_its_task_in_the_report(books, unit):
+    refused = books.send(span(task="T", usd=1.0), span(task="T", usd=2.0, start=(NOW - HOUR) // unit, seconds=0))
+    assert refused.spans == 1 and "nanoseconds" in refused.message
+    assert (books.total()["tasks"], books.total()["usd"]) == (1, 1)

@@ -22,7 +22,7 @@ from taskcost_processor.receive.refusals import Refusals, Refused
 from taskcost_processor.receive.spend import Mask, one_of, read_costs, read_tokens
 from taskcost_semconv import attributes as names
 from taskcost_semconv.pricing import PriceBook
-from taskcost_semconv.times import LATEST
+from taskcost_semconv.times import LATEST, to_ns
 
 # A `link` is any other span, kept to find ancestors. A `verdict` is one that has an outcome and says nothing of a
 # run: it is work on the task only if calls turn out to lie within it.
@@ -31,6 +31,7 @@ _TASK, _RUN, _CALL, _TOOL, _OUTCOME, _ROLLUP, _LABELS, _LINK, _VERDICT = range(l
 _NO_TEXT = pa.scalar(None, pa.string())
 _RANDOM_ID_LENGTH = 32
 _MAX_COUNT = 2**31 - 1
+_EARLIEST = to_ns("2000-01-01")  # a time in a coarser unit falls in 1970, and would date its whole task
 
 
 class Normalised(NamedTuple):
@@ -92,7 +93,8 @@ def _identity(spans: Spans, refusals: Refusals) -> dict[str, Any]:
     refusals.add(~ours & ((spans.span_id == 0) | ((high | low) == 0)), "a span needs a trace id and a span id")
     start_ns = np.where(spans.start_ns == 0, spans.end_ns, spans.start_ns)
     end_ns = np.maximum(spans.end_ns, start_ns)
-    refusals.add((start_ns <= 0) | (end_ns >= LATEST), "a span needs a start and an end time, from 1970 to 2115")
+    untimely = (start_ns < _EARLIEST) | (end_ns >= LATEST)
+    refusals.add(untimely, "a span needs a start and an end time in Unix nanoseconds, from 2000 to 2115")
     ids = _mixed(_mixed(_mixed(_mixed(high) ^ low) ^ spans.span_id) ^ end_ns)
     ids[ours] = _hashed(record_id.drop_null())
     ids = ids & ~NAMED | ours & (np.asarray(pc.binary_length(record_id).fill_null(0)) != _RANDOM_ID_LENGTH)
