@@ -12,16 +12,19 @@ FROM_SPANS = "task_id, span_type, span_variant, mixed, start_ns, end_ns"
 def holding_verdicts(outcomes: str) -> str:
     """A correction wipes out what came before it. Of the rest an escalation stands, and otherwise the latest holds.
 
+    One that was dated on arrival also wipes out what had arrived by then, however far ahead that was misdated.
     On a tie the worse holds. What people cost is the latest that was given, but another verdict can only raise the
     cost of an escalation, and only by coming after it. Text is dear to aggregate, so rows without any are kept from it.
     """
     further = "verdict <> 'escalated' AND people_cost > 0"
     return f"""
     WITH standing AS (
-        SELECT *, CASE WHEN corrected_ns IS NULL OR at_ns > corrected_ns OR correction AND at_ns = corrected_ns
-                       THEN at_ns END AS standing_ns
+        SELECT *, CASE WHEN corrected_ns IS NULL OR correction AND at_ns = corrected_ns
+                            OR at_ns > corrected_ns AND received_ns >= cleared_ns THEN at_ns END AS standing_ns
         FROM {outcomes} told LEFT JOIN (
-            SELECT task_id, max(at_ns) AS corrected_ns FROM {outcomes} told WHERE correction GROUP BY task_id
+            SELECT task_id, max(at_ns) AS corrected_ns,
+                   max(CASE WHEN at_ns = received_ns THEN at_ns ELSE 0 END) AS cleared_ns
+            FROM {outcomes} told WHERE correction GROUP BY task_id
         ) corrections USING (task_id)
     ), times AS (
         SELECT task_id, min(at_ns) AS first_verdict_ns, min(presented_ns) AS told_presented_ns,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -30,7 +32,8 @@ def outcomes_from_parquet(body: bytes) -> pa.Table:
             raise ValueError("its columns are not those of this release")
         if file.metadata.num_rows > MAX_IMPORTED:
             raise ValueError(f"it holds more than {MAX_IMPORTED:,} verdicts")
-        parts = [identified(_valid(pa.table(batch))) for batch in file.iter_batches(16_384, use_threads=False)]
+        now = time.time_ns()
+        parts = [identified(_valid(pa.table(batch)), now) for batch in file.iter_batches(16_384, use_threads=False)]
     except (ValueError, OSError, pa.ArrowException) as error:
         raise UserError(
             f"the body is not an import ({str(error).partition(chr(10))[0]!s:.120}). None was stored. "

@@ -66,17 +66,16 @@ def checked(given: Mapping[str, Any]) -> Outcome:
 def as_rows(outcomes: Iterable[Outcome]) -> pa.Table:
     if not (listed := list(outcomes)):
         return OUTCOME.empty_table()
-    return identified(pa.table(list(zip(*listed, strict=True)), schema=SAID))
+    return identified(pa.table(list(zip(*listed, strict=True)), schema=SAID), time.time_ns())
 
 
-def identified(said: pa.Table) -> pa.Table:
+def identified(said: pa.Table, now: int) -> pa.Table:
     """An undated verdict is dated now, but its id leaves the date out, so only its first arrival is kept."""
     # No stored text holds a NUL or is empty, so different verdicts never join to the same bytes.
     joined = pc.binary_join_element_wise(
         *(column.cast(pa.string()) for column in said.columns), "\0", null_handling="replace"
     )
     texts = joined.cast(pa.binary()).to_numpy(zero_copy_only=False)
-    now = time.time_ns()
     columns = dict(zip(said.column_names, said.columns, strict=True)) | {
         "id": np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(said)).view(np.int64),
         "at_ns": said["at_ns"].fill_null(now),

@@ -116,6 +116,21 @@ def test_an_import_says_which_of_its_verdicts_do_not_hold(books, tmp_path):
     assert "later  rejected  (the task stays accepted)" in printed
 
 
+@pytest.mark.parametrize("solved_at", ["2026-12-01 10:00", "2100-01-01 10:00"])
+@pytest.mark.parametrize("corrected_before", [False, True])
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_a_correction_undoes_an_import_whatever_their_times(books, tmp_path, solved_at, corrected_before, zone):
+    tasks(books, "1")
+    path = saved(tmp_path, f"id,status,solved at,by\n1,rejected,2026-11-01 10:00,\n1,solved,{solved_at},agent-bot\n")
+    for _ in range(2):
+        imported(books, path, escalated_if=["by!=bot"], correction=corrected_before)
+        answer = imported(books, path, correction=True, timezone=zone)
+        assert (books.task("1")["status"], answer["overruled"]) == ("accepted", 0)
+    assert answer["new"] == 0
+    books.judge("1", "escalated")
+    assert imported(books, path, correction=True)["overruled"] == 1
+
+
 def test_a_ticket_that_no_agent_ran_is_a_task_only_if_a_person_had_it(books, tmp_path):
     path = saved(tmp_path, "id,status,created,usd\n1,escalated,2026-12-01,5\n2,solved,2026-12-01,\n")
     assert imported(books, path, columns={"presented": "Created"})["unmatched"] == 1

@@ -73,7 +73,10 @@ def _print_overruled(answer: dict[str, Any]) -> None:
         ],
         answer["overruled"],
     )
-    print("Where the ledger is wrong, use `taskcost outcome ID VERDICT --correction`, or import with --correction.")
+    print(
+        "Where the ledger is wrong, import with --correction. "
+        "To repeat an earlier correction, use `taskcost outcome ID VERDICT --correction`."
+    )
 
 
 def _print_some(lines: list[str], total: int) -> None:

@@ -21,6 +21,7 @@ from taskcost_processor.receive.helpdesk.times import ORDERS, Integers, moments
 from taskcost_processor.receive.outcomes import SAID, label
 from taskcost_processor.zones import time_zone
 from taskcost_semconv.attributes import MAX_ID_LENGTH, VERDICTS
+from taskcost_semconv.times import LATEST
 
 _SOLVED = "solvedat resolvedat resolvedtime closedat closedtime solved resolved closed"
 _UPDATED = "updatedat updated lastupdated"
@@ -119,9 +120,11 @@ class _Reading:
             roles.pop("updated", None)  # it only dates rejections that a time of solving would misdate
         cells = {role: column.where(judged) for role, column in roles.items()}
         said = self._said(cells, ranks[judged], (ranks != by_status)[judged])
+        if options.correction:
+            said = _as_corrections(said)
         return said, {
             "rows": int(filled.sum()),
-            "skipped": int(filled.sum() - judged.sum()),
+            "skipped": int(filled.sum() - len(said)),
             "columns": {role: column.name for role, column in roles.items()},
             "conditions": self._met,
             "notes": self._notes,
@@ -190,9 +193,7 @@ class _Reading:
         columns: dict[str, Any] = {part.name: pa.nulls(size, part.type) for part in SAID}
         columns["task_id"] = task_ids(roles["id"], options.id_prefix, options.id_digits, self._notes)
         columns["verdict"] = pa.array(VERDICTS).take(ranks)
-        columns["correction"] = np.full(size, options.correction)
-        if "correction" in roles:
-            columns["correction"] |= roles["correction"].holds(flag)
+        columns["correction"] = roles["correction"].holds(flag) if "correction" in roles else np.zeros(size, bool)
         columns["at_ns"] = self._dates(roles, ranks == _RANKS["rejected"], by_condition)
         if "presented" in roles:
             columns["presented_ns"] = self._moments(roles["presented"])
@@ -223,6 +224,16 @@ class _Reading:
 
     def _moments(self, column: Column) -> pa.Array:
         return moments(column, self._zone, self._options.date_order, self._notes)
+
+
+def _as_corrections(said: pa.Table) -> pa.Table:
+    """Each ticket's latest rows, undated: a correction is made now, and the file's times may be what it corrects."""
+    tickets = said["task_id"].combine_chunks().dictionary_encode().indices.to_numpy()
+    at, latest = said["at_ns"].fill_null(LATEST).to_numpy(), np.zeros(len(said), np.int64)
+    np.maximum.at(latest, tickets, at)
+    changed = {"at_ns": pa.nulls(len(said), pa.int64()), "correction": np.ones(len(said), bool)}
+    columns = dict(zip(said.column_names, said.columns, strict=True)) | changed
+    return pa.table(columns, SAID).filter(at == latest[tickets])
 
 
 def _is_time_of_solving(roles: dict[str, Column]) -> bool:
