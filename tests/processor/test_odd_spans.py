@@ -100,3 +100,12 @@ def test_a_time_in_another_unit_is_refused_and_leaves_its_task_in_the_report(boo
     refused = books.send(span(task="T", usd=1.0), span(task="T", usd=2.0, start=(NOW - HOUR) // unit, seconds=0))
     assert refused.spans == 1 and "nanoseconds" in refused.message
     assert (books.total()["tasks"], books.total()["usd"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("sent", "task_id"), [(7.0, 7), (12345678901.0, 12345678901), (-1e15, -(10**15)), (1.5, "1.5"), (1e30, "1e+30")]
+)
+def test_an_id_sent_as_a_double_joins_its_verdict(books, sent, task_id):
+    books.send(span(task=sent, usd=1.0))
+    books.judge(task_id, "accepted")
+    assert books.total()["usd_per_success"] == 1

@@ -163,7 +163,10 @@ class Spans:
         indices, lengths = pa.array(positions, mask=positions < 0), self._lengths[positions]
         texts = _as_text(self._texts.take(indices))
         if texts.null_count > indices.null_count:
-            texts = pc.coalesce(texts, *(values.take(indices).cast(pa.string()) for values in self._others))
+            flags, integers, reals = (values.take(indices) for values in self._others)
+            texts = pc.coalesce(
+                texts, *(values.cast(pa.string()) for values in (flags, integers, _whole(reals), reals))
+            )
         return pc.utf8_slice_codeunits(texts, 0, most) if most and lengths.max(initial=0) > most else texts
 
 
@@ -183,6 +186,12 @@ def _id_words(ids: pa.Array, words: int) -> NDArray[np.int64]:
     result = np.zeros((len(ids), words), np.int64)
     result[whole] = content.reshape(-1, words)
     return result
+
+
+def _whole(reals: pa.Array) -> pa.Array:
+    """Null where it is no integer. Some senders have only doubles, and an id must not be spelled with an exponent."""
+    integers = reals.cast(pa.int64(), safe=False)
+    return pc.if_else(pc.equal(integers.cast(pa.float64(), safe=False), reals), integers, None)
 
 
 def _contains(texts: pa.Array, *characters: str) -> bool:
