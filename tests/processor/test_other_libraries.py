@@ -316,3 +316,22 @@ def test_a_sum_in_dollars_alone_is_a_sum(books):
     calls = [span(trace=1, parent=1, model="gpt-4o", usd=usd) for usd in (0.25, 0.5)]
     books.send(span(task="T", trace=1, id=1, model="router", usd=0.75), *calls)
     assert (books.total()["calls"], books.total()["usd"]) == (2, 0.75)
+
+
+@pytest.mark.parametrize("record", [None, "verdict-1"])
+def test_a_judge_beneath_an_outcome_takes_its_task(new_store, record):
+    total = each_order(
+        new_store,
+        ("app", span(task="T", usd=1.0)),
+        ("app", span(task="T", kind="outcome", outcome="accepted", role="evaluator", record=record, trace=1, id=1)),
+        ("llm", span(trace=1, parent=1, usd=0.5)),
+    )
+    assert (total["usd_per_success"], total["usd_by_work"]["evaluators"], total["unattributed_usd"]) == (1.5, 0.5, 0)
+
+
+def test_a_bare_outcome_adds_no_time_run_or_task(books):
+    told = {"kind": "outcome", "outcome": "accepted", "trace": 1}
+    books.send(span(task="T", run="review", start=START - HOUR, seconds=7200, **told), span(task="never ran", **told))
+    books.total()
+    books.send(span(task="T", trace=1, usd=1.0))
+    assert (books.total()["tasks"], books.total()["runs"], books.task("T")["seconds"]) == (1, 1, 1)

@@ -13,7 +13,9 @@ from operator import attrgetter
 NESTED = 1  # another span in its line of ancestors or descendants stands for it
 LOOK_ALIKE = 2  # another library in the trace reported a call with the same times and counts
 SAME_RESPONSE = 4  # another library reported the same response
+# From here up, an observation gives its task no time and no labels either.
 SUPERSEDED = 8  # a better version of the same record has arrived
+ONLY_ANCESTOR = 16  # an outcome's span, set on arrival: it is kept for the calls that may lie beneath it
 
 # What libraries put around a model's name: a provider or region before it, and a date or version after it.
 _AROUND_A_NAME = re.compile(r"^(.*/)?([a-z_-]+[.:](?!latest)(?=[a-z]))*|[-@:](latest|preview|\d{3,}|v\d:\d)\b.*")

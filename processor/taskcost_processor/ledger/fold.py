@@ -7,6 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from taskcost_processor.ledger import derive
+from taskcost_processor.ledger.counting import ONLY_ANCESTOR
 from taskcost_processor.ledger.engine import Session
 from taskcost_processor.ledger.inbox import Batch
 from taskcost_processor.ledger.linking import Linked, link, reach_of
@@ -16,7 +17,8 @@ from taskcost_processor.ledger.stretches import observations_near
 def fold(session: Session, batch: Batch) -> None:
     new, changed = _add_observations(session, batch.observations)
     outcomes = _add_outcomes(session, batch.outcomes)
-    derive.again(session, pa.concat_tables([changed, new.select(changed.column_names)]), outcomes["task_id"], new)
+    work = new.select(changed.column_names).filter(new["dropped"].to_numpy() & ONLY_ANCESTOR == 0)
+    derive.again(session, pa.concat_tables([changed, work]), outcomes["task_id"], new)
 
 
 def _add_observations(session: Session, arriving: pa.Table) -> Linked:

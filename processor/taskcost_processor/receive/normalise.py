@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from taskcost_processor.ledger.counting import ONLY_ANCESTOR
 from taskcost_processor.ledger.inbox import Batch
 from taskcost_processor.ledger.packed import pack
 from taskcost_processor.ledger.schema import NAMED, OBSERVATION, TOKENS
@@ -60,10 +61,13 @@ class Normaliser:
         _keep_spend_of(columns, is_call, spends)
         refused_by_provider = spans.failed & ~has_usage & (columns["cost"] == 0) & ~spans.has(names.COST_SOURCE)
         columns["calls"] = (is_call & ~refused_by_provider).astype(np.int16)
+        columns["dropped"] = np.where(kind == _OUTCOME, ONLY_ANCESTOR, 0).astype(np.int16)
         columns["kind"] = _KINDS.take(kind)
         columns["ended_reason"] = _ended_reasons(spans, kind, columns["task_id"])
 
-        kept = ~refusals.mask & (kind != _OUTCOME) & (kind != _ROLLUP)
+        # Nothing runs beneath an outcome of our SDK's.
+        childless = (kind == _OUTCOME) & np.asarray(pc.equal(spans.library, vocabulary.OUR_LIBRARY))
+        kept = ~refusals.mask & ~childless & (kind != _ROLLUP)
         observations = pa.table([_column(columns[field.name], field.type) for field in OBSERVATION], OBSERVATION)
         outcomes = outcomes_on_spans(spans, observations, ~refusals.mask & (kind != _ROLLUP), refusals)
         # Only our own records are split, as another library's may yet be dropped as a whole.
@@ -105,7 +109,6 @@ def _identity(spans: Spans, refusals: Refusals) -> dict[str, Any]:
     return {
         "id": ids,
         "library": _where(~ours, spans.library),
-        "dropped": np.zeros(spans.size, np.int16),
         "trace_id": pa.StringArray.from_buffers(spans.size, offsets, trace_hex),
         "span_id": spans.span_id,
         "parent_id": pa.array(spans.parent_id, mask=spans.parent_id == 0).cast(pa.string()),

@@ -2,6 +2,8 @@
 
 from taskcost_semconv import attributes as names
 
+OUR_LIBRARY = "taskcost"
+
 PROVIDER = (names.PROVIDER, "gen_ai.system", "llm.provider", "llm.system")
 REQUEST_MODEL = (names.REQUEST_MODEL, "llm.request.model_name")
 MODEL = (names.RESPONSE_MODEL, "llm.response.model_name", "llm.model_name", "embedding.model_name", *REQUEST_MODEL)
