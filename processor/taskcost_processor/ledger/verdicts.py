@@ -12,7 +12,7 @@ FROM_SPANS = "task_id, span_type, span_variant, mixed, start_ns, end_ns"
 def holding_verdicts(outcomes: str) -> str:
     """A correction wipes out what came before it. Of the rest an escalation stands, and otherwise the latest holds.
 
-    One that was dated on arrival also wipes out what had arrived by then, however far ahead that was misdated.
+    What had arrived by the time of a correction came before it, however far ahead it was misdated.
     On a tie the worse holds. What people cost is the latest that was given, but another verdict can only raise the
     cost of an escalation, and only by coming after it. Text is dear to aggregate, so rows without any are kept from it.
     """
@@ -23,7 +23,7 @@ def holding_verdicts(outcomes: str) -> str:
                             OR at_ns > corrected_ns AND received_ns >= cleared_ns THEN at_ns END AS standing_ns
         FROM {outcomes} told LEFT JOIN (
             SELECT task_id, max(at_ns) AS corrected_ns,
-                   max(CASE WHEN at_ns = received_ns THEN at_ns ELSE 0 END) AS cleared_ns
+                   max(CASE WHEN at_ns <= received_ns THEN at_ns ELSE 0 END) AS cleared_ns
             FROM {outcomes} told WHERE correction GROUP BY task_id
         ) corrections USING (task_id)
     ), times AS (

@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pyarrow as pa
@@ -129,6 +130,12 @@ def test_a_correction_undoes_an_import_whatever_their_times(books, tmp_path, sol
     assert answer["new"] == 0
     books.judge("1", "escalated")
     assert imported(books, path, correction=True)["overruled"] == 1
+
+
+def test_a_correction_undoes_a_verdict_that_was_misdated_into_the_future(books):
+    books.judge("1", "escalated", at="2100-01-01")
+    books.judge("1", "accepted", at=time.time(), correction=True)
+    assert books.task("1")["status"] == "accepted"
 
 
 def test_a_ticket_that_no_agent_ran_is_a_task_only_if_a_person_had_it(books, tmp_path):
