@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from taskcost_processor.analyse.imported import similar_tasks
 from taskcost_processor.analyse.prices import price_list
-from taskcost_processor.analyse.terms import Parameters, Terms
+from taskcost_processor.analyse.similar_ids import doubles, similar_tasks
+from taskcost_processor.analyse.terms import IN_PERIOD, Parameters, Terms
 from taskcost_processor.ledger.engine import Row, Session
 from taskcost_processor.ledger.forward_queue import backlog
 from taskcost_processor.ledger.schema import TOKENS
@@ -25,7 +25,7 @@ def finding(check: str, count: int, problem: str, remedy: str, examples: list[Ro
 
 
 def doctor(session: Session, terms: Terms, parameters: Parameters) -> dict[str, Any]:
-    checks = (_calls, _unmatched_verdicts, _incomplete_runs, _forwarder)
+    checks = (_calls, _unmatched_verdicts, _doubled_tasks, _incomplete_runs, _forwarder)
     return {**terms.as_json(), "findings": [found for check in checks for found in check(session, terms)]}
 
 
@@ -115,6 +115,17 @@ def _unmatched_verdicts(session: Session, terms: Terms) -> Iterator[Finding]:
             "Spell ids as taskcost.task(...) has them (`outcomes import` has --id-prefix and --id-digits). For a "
             "ticket that no agent ran, give presented_at. A verdict whose spans are on their way joins them itself.",
             [{"task_id": row["task_id"], "similar_task": similar.get(row["task_id"])} for row in rows],
+        )
+
+
+def _doubled_tasks(session: Session, terms: Terms) -> Iterator[Finding]:
+    if rows := doubles(session, f"task_total WHERE start_ns IS NULL AND {IN_PERIOD}", _MOST_EXAMPLES, **terms.sql):
+        yield finding(
+            "doubled",
+            rows[0]["total"],
+            "Tasks that no agent ran have ids like those of tasks that one did, so a ticket may count twice.",
+            "Remove each with `taskcost outcome ID rejected --correction`, and send its verdict under the agent's id.",
+            [{name: row[name] for name in ("task_id", "similar_task")} for row in rows],
         )
 
 

@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from taskcost_processor.analyse.similar_ids import doubles, similar_tasks
+from taskcost_processor.errors import UserError
 from taskcost_processor.ledger.engine import Row, Session
 from taskcost_processor.ledger.schema import OUTCOME
 from taskcost_processor.ledger.verdicts import holding_verdicts
 from taskcost_semconv.attributes import VERDICTS
 
 _MOST_LISTED = 1000
-_CORES = pa.schema({"core": pa.string()})
+_NO_TASK = "NOT EXISTS (SELECT 1 FROM task_total t WHERE t.task_id = offered.task_id)"
 
 
 def new_outcomes(session: Session, outcomes: pa.Table) -> tuple[pa.Table, dict[str, Any]]:
     """The outcomes that the ledger lacks, and an account of them all."""
     rows = outcomes.select(["id", "task_id", "verdict"]).append_column("place", pa.array(np.arange(len(outcomes))))
     session.stage("offered", rows.append_column("presented", outcomes["presented_ns"].is_valid()))
+    _refuse_doubles(session)
     known = session.table("SELECT id FROM outcome WHERE id IN (SELECT id FROM offered)")["id"].to_numpy()
     ids, first = np.unique(outcomes["id"].to_numpy(), return_index=True)
     new = outcomes.take(np.sort(first[~np.isin(ids, known, assume_unique=True)]))
     unmatched = session.rows(
         f"""SELECT task_id, verdict, count(*) OVER () AS total FROM offered
-            WHERE NOT presented AND NOT EXISTS (SELECT 1 FROM task_total t WHERE t.task_id = offered.task_id)
-            ORDER BY place LIMIT {_MOST_LISTED}"""
+            WHERE NOT presented AND {_NO_TASK} ORDER BY place LIMIT {_MOST_LISTED}"""
     )
     counts = {each["values"]: each["counts"] for each in pc.value_counts(outcomes["verdict"]).to_pylist()}
     similar = similar_tasks(session, [row["task_id"] for row in unmatched])
@@ -45,6 +46,21 @@ def new_outcomes(session: Session, outcomes: pa.Table) -> tuple[pa.Table, dict[s
         "overruled": overruled[0]["total"] if overruled else 0,
         "overruled_verdicts": [{name: row[name] for name in ("task_id", "outcome", "status")} for row in overruled],
     }
+
+
+def _refuse_doubles(session: Session) -> None:
+    """A misspelt id is harmless until it makes a task. Then its ticket counts twice."""
+    if not session.rows(f"SELECT 1 FROM offered WHERE presented AND {_NO_TASK} LIMIT 1"):
+        return
+    unnamed = "NOT EXISTS (SELECT 1 FROM offered WHERE offered.task_id = t.task_id)"
+    for row in doubles(session, f"offered WHERE {_NO_TASK}", 1, unnamed):
+        raise UserError(
+            f"the row with the id {row['task_id']!r:.60} matches no task, but there is a task "
+            f"{row['similar_task']!r:.60} (ids like it: {row['total']:,}). The file makes tasks of tickets that no "
+            "agent ran, so ids spelled otherwise would count tickets twice. Spell them alike, as with --id-prefix or "
+            "--id-digits; or, if it is another ticket, leave it out with --skip-if and give it to `taskcost outcome`. "
+            "Nothing was imported."
+        )
 
 
 def _overruled(session: Session, outcomes: pa.Table) -> list[Row]:
@@ -66,22 +82,3 @@ def _overruled(session: Session, outcomes: pa.Table) -> list[Row]:
             FROM ({holding_verdicts("disputed")}) told JOIN ({holding_verdicts("together")}) held USING (task_id)
             WHERE told.verdict <> held.verdict ORDER BY held.verdict, task_id LIMIT {_MOST_LISTED}"""
     )
-
-
-def similar_tasks(session: Session, ids: list[str]) -> dict[str, str]:
-    """For ids that match no task, one that differs only in leading zeros, a prefix, letter case or digit grouping."""
-    if not ids:
-        return {}
-    before = "abcdefghijklmnopqrstuvwxyz-_#0"
-
-    def core(task_id: str) -> str:
-        return re.sub(r"(?<=\d)[,. '](?=\d{3})|[.,]0+$", "", task_id).lower().lstrip(before)
-
-    session.stage("sought", pa.table({"core": sorted({core(task_id) for task_id in ids} - {""})}, _CORES))
-    found = session.rows(
-        """SELECT core, min(task_id) AS task_id
-           FROM task_total JOIN sought ON core = ltrim(lower(task_id), $before) GROUP BY core""",
-        before=before,
-    )
-    by_core = {row["core"]: row["task_id"] for row in found}
-    return {task_id: by_core[core(task_id)] for task_id in ids if core(task_id) in by_core}

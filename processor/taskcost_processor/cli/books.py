@@ -13,7 +13,7 @@ from taskcost_processor.cli.export import SinceEver
 from taskcost_processor.cli.outcomes import DryRun
 from taskcost_processor.errors import UserError
 
-_CHECKS = ("unpriced", "estimated", "unattributed", "unmatched", "incomplete", "spool", "forwarder")
+_CHECKS = ("unpriced", "estimated", "unattributed", "unmatched", "doubled", "incomplete", "spool", "forwarder")
 _MOST_SENT = 32 * 2**20  # well past the size at which a price file is refused
 
 

@@ -27,7 +27,8 @@ def holding_verdicts(outcomes: str) -> str:
             FROM {outcomes} told WHERE correction GROUP BY task_id
         ) corrections USING (task_id)
     ), times AS (
-        SELECT task_id, min(at_ns) AS first_verdict_ns, min(presented_ns) AS told_presented_ns,
+        SELECT task_id, min(at_ns) AS first_verdict_ns,
+               min(presented_ns) FILTER (WHERE standing_ns IS NOT NULL) AS told_presented_ns,
                min(CASE WHEN verdict = 'escalated' THEN standing_ns END) AS escalated_ns,
                max(CASE WHEN verdict = 'rejected' THEN standing_ns END) AS rejected_ns, max(standing_ns) AS latest_ns
         FROM standing GROUP BY task_id

@@ -145,6 +145,36 @@ def test_a_ticket_that_no_agent_ran_is_a_task_only_if_a_person_had_it(books, tmp
     assert (total["tasks"], total["successes"], total["people_usd"]) == (1, 0, 5)
 
 
+@pytest.mark.parametrize("escalated", ["2", "3"])
+def test_misspelt_ids_make_no_tasks(books, tmp_path, escalated):
+    tasks(books, "T-1", "T-2")
+    path = saved(tmp_path, f"id,status,created\n1,solved,2026-12-01\n{escalated},escalated,2026-12-01\n")
+    with pytest.raises(UserError, match=r"the id '1' matches no task, but there is a task 'T-1'.*--id-prefix"):
+        imported(books, path, columns={"presented": "Created"})
+    imported(books, path, columns={"presented": "Created"}, id_prefix="T-")
+    total = books.total(since="2026-11-01")
+    assert (total["tasks"], total["successes"], total["escalated"]) == (int(escalated), 1, 1)
+
+
+def test_tickets_that_only_share_a_number_are_different_tasks(books, tmp_path):
+    tasks(books, "SUP-1", "T-2")
+    rows = "BILL-1,escalated,2026-12-01\n2,escalated,2026-12-01\nT-2,solved,\n"
+    imported(books, saved(tmp_path, "id,status,presented at\n" + rows))
+    assert books.total(since="2026-11-01")["tasks"] == 4
+
+
+def test_the_doctor_finds_a_task_made_before_its_double_arrived_and_a_correction_removes_it(books):
+    def doubled():
+        findings = books.ask("GET", "/api/doctor")["findings"]
+        return [found["examples"] for found in findings if found["check"] == "doubled"]
+
+    books.judge("1,042", "escalated", presented_at=time.time() - 60)
+    tasks(books, "T-1042")
+    assert (books.total()["tasks"], doubled()) == (2, [[{"task_id": "1,042", "similar_task": "T-1042"}]])
+    books.judge("1,042", "rejected", correction=True)
+    assert (books.total()["tasks"], books.total()["escalated"], doubled()) == (1, 0, [])
+
+
 @pytest.mark.parametrize(
     "wrong",
     [
