@@ -14,12 +14,11 @@ import pyarrow.compute as pc
 
 from taskcost_processor.analyse.relations import DOLLARS, TIME
 from taskcost_processor.errors import UserError
+from taskcost_processor.receive.formulas import guarded
 from taskcost_semconv.money import NANOS_PER_USD
 
 CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "parquet": "application/vnd.apache.parquet"}
 
-# Where the list separator is a semicolon, a spreadsheet also starts a cell after one, even inside quotes.
-_FORMULA = r"(^|[;\t\r\n])([\s\"]*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])"
 _AT_ONCE = 16_384  # rows
 
 
@@ -64,7 +63,7 @@ def _cells(values: pa.Array) -> pa.Array:
     if values.type != pa.string():
         return values.cast(pa.string())
     encoded = values.dictionary_encode()
-    texts = pc.replace_substring_regex(encoded.dictionary, _FORMULA, r"\1'\2")
+    texts = guarded(encoded.dictionary)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(texts, r'[",;\s]'), quoted, texts).take(encoded.indices)
 

@@ -10,12 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.helpdesk import command
+from support.helpdesk import command, imported, saved
 from support.otlp import HOUR, NOW, SECOND, span
 from taskcost_processor.cli.client import Client
 from taskcost_processor.errors import UserError
 from taskcost_processor.ledger import pages
 from taskcost_processor.publish.export import write
+from taskcost_processor.receive.formulas import unguarded
 
 
 def as_csv(books, relation, **parameters):
@@ -114,9 +115,18 @@ def test_formulas_stay_text_and_other_text_stays_as_it_is():
 def test_no_text_begins_a_cell_with_a_formula(text):
     content = written(text)
     ((cell, _),) = cells(content)
-    assert cell.replace("'", "") == text.replace("'", "")
+    assert unguarded(pa.array([cell])).to_pylist() == [text]
     for delimiter in ",;":
         assert not any(cell.lstrip().startswith(tuple("=+-@")) for row in cells(content, delimiter) for cell in row)
+
+
+def test_an_export_of_tasks_imports_as_the_same_tasks(books, tmp_path):
+    ids = ["+4915112345", "-100123", "@ann", "=1", "'+1", "a;-b", "'plain"]
+    books.send(*(span(task=task_id, usd=1.0) for task_id in ids))
+    books.outcomes(*({"task_id": task_id, "outcome": "accepted", "criterion": "+1"} for task_id in ids))
+    imported(books, saved(tmp_path, books.ask("GET", "/api/export", relation="task").content))
+    found = books.sql("SELECT task_id, criterion FROM task")
+    assert sorted(tuple(row.values()) for row in found) == [(task_id, "+1") for task_id in sorted(ids)]
 
 
 def test_the_ledger_is_never_overwritten_and_a_failure_leaves_the_old_file(tmp_path, monkeypatch):

@@ -252,7 +252,7 @@ def test_a_status_option_that_means_nothing_is_refused(tmp_path, mapping):
 
 
 _FORMATS = ("%Y-%m-%d %H:%M:%S", "%d.%m.%Y %H:%M:%S", "%m/%d/%Y %I:%M:%S %p", "%d %b %Y, %H:%M:%S")
-_IDS = st.text(st.characters(categories=("L", "N", "P"), exclude_characters="=.,"), min_size=1, max_size=12)
+_IDS = st.text(st.characters(categories=("L", "N", "P"), exclude_characters="=.,'"), min_size=1, max_size=12)
 
 
 @settings(max_examples=60)

@@ -16,6 +16,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from taskcost_processor.receive.formulas import unguarded
 from taskcost_processor.receive.helpdesk.cells import BadFile, Column
 from taskcost_processor.receive.imports import MAX_IMPORTED
 
@@ -69,7 +70,10 @@ class Sheet:
             if type(error) is not LookupError:
                 raise
             raise BadFile(f"{encoding!r:.40} is no encoding. Give --encoding one such as cp1252 or utf-16") from None
-        return self._columns()
+        columns = self._columns()
+        if file_format == "jsonl":
+            return columns
+        return {name: column._replace(cells=unguarded(column.cells)) for name, column in columns.items()}
 
     def _columns(self) -> dict[str, Column]:
         empty = {_ROW: pa.array([], pa.int64())} | dict.fromkeys(self.wanted & set(self.names), pa.array([], "string"))
