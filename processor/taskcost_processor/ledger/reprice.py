@@ -69,12 +69,11 @@ class Repricing:
             since=since_ns,
             until=until_ns,
         )
-        agreed = {row["model"] for row in rows if row["source"] == "custom"}
         for row in rows:
             row["chosen"] = not self.models or any(
                 (row[name] or "").lower() in self.models for name in ("model", "request_model")
             )
-            row["new"], row["kept"] = self._priced(row, row["model"] in agreed) if row["chosen"] else (_held(row), None)
+            row["new"], row["kept"] = self._priced(row) if row["chosen"] else (_held(row), None)
         _share_doubt(rows)
         changes = []
         for row in rows:
@@ -92,7 +91,7 @@ class Repricing:
                 changes.append(row | dict(zip(_SET, (new.total, *new[:4], new.source), strict=True)) | counted)
         return changes
 
-    def _priced(self, row: Row, had_custom_prices: bool) -> tuple[Cost, str | None]:
+    def _priced(self, row: Row) -> tuple[Cost, str | None]:
         """A call's new cost; or the one that it has, and why."""
         if row["source"] == "reported":
             return _held(row), "reported"
@@ -102,11 +101,9 @@ class Repricing:
         new = price(self.book, *facts)
         if new.source == "unpriced" or new.total > MAX_USD * NANOS_PER_USD:
             return _held(row), "no_price"
-        # A file that names one new model must not put the others back to list prices: they may have had agreed rates,
-        # or an alias, which leaves no mark on a call.
-        was_custom = row["source"] == "custom" or (row["source"] == "estimated" and had_custom_prices)
-        protected = was_custom or (self.book is not self.arrival_book and row["source"] != "unpriced")
-        if protected and not self.apply_list and new != _held(row) and new == price(self._list, *facts):
+        # No call goes back to list prices unasked: it may have had agreed rates, or an alias, which leaves no mark.
+        protected = row["source"] != "unpriced" and not self.apply_list
+        if protected and new != _held(row) and new == price(self._list, *facts):
             return _held(row), "earlier"
         # The SDK marks estimated counts in `details`. Of another sender's estimate we know only whether we doubt rates.
         if row["source"] == "estimated" and row["library"] and price(self.arrival_book, *facts).source != "estimated":

@@ -65,12 +65,13 @@ def test_prices_that_say_nothing_of_a_model_do_not_take_away_its_own(books):
     assert (books.task("1")["usd"], books.task("2")["usd"]) == (3, 3.5)
 
 
-def test_a_file_about_one_model_does_not_undo_anothers_alias(books):
+def test_only_apply_list_undoes_an_alias(books):
     books.send(own("1", provider="openai", model="gpt-4"))
     reprice(books, b'[aliases]\n"gpt-4" = "gpt-4o"\n')
-    assert reprice(books)["total"]["kept_earlier"] == 1
-    assert books.task("1")["usd"] == 3.5
-    reprice(books, b"")
+    for content in (PRICES, b""):
+        assert reprice(books, content)["total"]["kept_earlier"] == 1
+        assert books.task("1")["usd"] == 3.5
+    reprice(books, b"", apply_list=True)
     assert books.task("1")["usd"] == 36
 
 
