@@ -335,3 +335,33 @@ def test_a_bare_outcome_adds_no_time_run_or_task(books):
     books.total()
     books.send(span(task="T", trace=1, usd=1.0))
     assert (books.total()["tasks"], books.total()["runs"], books.task("T")["seconds"]) == (1, 1, 1)
+
+
+ONLY_A_TOTAL = {"gen_ai.usage.total_tokens": 5000}
+
+
+@pytest.mark.parametrize(
+    ("facts", "calls"),
+    [
+        ({"attributes": ONLY_A_TOTAL}, 1),
+        ({"attributes": ONLY_A_TOTAL, "kind": "tool"}, 1),
+        ({"response": "r1"}, 1),
+        ({"response": "r1", "failed": True}, 1),
+        ({"attributes": {"gen_ai.operation.name": "create_agent"}, "response": "r1"}, 0),
+        ({}, 0),
+    ],
+)
+def test_a_reply_that_cannot_be_priced_is_an_unpriced_call_until_its_usage_arrives(books, facts, calls):
+    books.send(span(task="T", trace=1, id=1, **facts, **SONNET))
+    assert (books.total()["calls"], books.total()["unpriced_calls"]) == (calls, calls)
+    books.send(span(trace=1, parent=1, response="r1", input=10_000, **SONNET), library="sdk")
+    assert (books.total()["calls"], books.total()["unpriced_calls"], books.total()["usd"]) == (1, 0, 0.03)
+
+
+@pytest.mark.parametrize("records", [(None, None), ("tool", "call")])
+def test_usage_on_a_tool_is_a_call_unless_it_repeats_one(books, records):
+    call = {"task": "T", "trace": 1, "input": 10_000, **SONNET}
+    books.send(span(kind="tool", id=1, record=records[0], **call))
+    assert (books.total()["calls"], books.total()["usd"]) == (1, 0.03)
+    books.send(span(parent=1, record=records[1], **call))
+    assert (books.total()["calls"], books.total()["usd"]) == (1, 0.03)

@@ -55,12 +55,18 @@ class Normaliser:
         columns = _identity(spans, refusals) | self._task(spans, refusals) | _run(spans, refusals) | _call(spans)
         columns |= read_tokens(spans, columns["provider"], refusals)
         has_usage = np.logical_or.reduce([columns[name] > 0 for name in TOKENS]) | _present(columns["details"])
-        kind = _kinds(spans, has_usage)
+        used = has_usage | (spans.number(*vocabulary.TOTAL) > 0)  # a total alone cannot be priced
+        kind = _kinds(spans, used)
+        # A tool with usage and no price made a call. Like another library's report, it may repeat those beneath it.
+        calling_tool = (kind == _TOOL) & used & ~spans.has(names.COST)
+        kind = np.where(calling_tool, _CALL, kind)
+        foreign = ~spans.has(names.RECORD_ID) | calling_tool
         is_call, spends = kind == _CALL, (kind == _CALL) | (kind == _TOOL)
         columns |= read_costs(spans, columns, has_usage, is_call, self._book, refusals)
         _keep_spend_of(columns, is_call, spends)
-        refused_by_provider = spans.failed & ~has_usage & (columns["cost"] == 0) & ~spans.has(names.COST_SOURCE)
-        columns["calls"] = (is_call & ~refused_by_provider).astype(np.int16)
+        answered = used | (columns["cost"] > 0) | spans.has(names.COST_SOURCE) | foreign & spans.has(names.RESPONSE_ID)
+        columns["calls"] = (is_call & (answered | ~spans.failed)).astype(np.int16)
+        columns["library"] = _where(foreign, spans.library)
         columns["dropped"] = np.where(kind == _OUTCOME, ONLY_ANCESTOR, 0).astype(np.int16)
         columns["kind"] = _KINDS.take(kind)
         columns["ended_reason"] = _ended_reasons(spans, kind, columns["task_id"])
@@ -71,7 +77,7 @@ class Normaliser:
         observations = pa.table([_column(columns[field.name], field.type) for field in OBSERVATION], OBSERVATION)
         outcomes = outcomes_on_spans(spans, observations, ~refusals.mask & (kind != _ROLLUP), refusals)
         # Only our own records are split, as another library's may yet be dropped as a whole.
-        parts = _where(is_call & spans.has(names.RECORD_ID), spans.text(names.PARTS))
+        parts = _where(is_call & ~foreign, spans.text(names.PARTS))
         if not kept.all():
             observations, parts = observations.filter(kept), parts.filter(kept)
         return Normalised(
@@ -108,7 +114,6 @@ def _identity(spans: Spans, refusals: Refusals) -> dict[str, Any]:
     offsets = pa.py_buffer(np.arange(spans.size + 1, dtype=np.int32) * 32)
     return {
         "id": ids,
-        "library": _where(~ours, spans.library),
         "trace_id": pa.StringArray.from_buffers(spans.size, offsets, trace_hex),
         "span_id": spans.span_id,
         "parent_id": pa.array(spans.parent_id, mask=spans.parent_id == 0).cast(pa.string()),
@@ -150,17 +155,18 @@ def _details(spans: Spans) -> pa.Array:
     return pc.coalesce(details, pc.binary_join_element_wise(pack({"cache_write_1h": ""}), written.flatten()[0], ""))
 
 
-def _kinds(spans: Spans, has_usage: Mask) -> NDArray[np.int64]:
+def _kinds(spans: Spans, used: Mask) -> NDArray[np.int64]:
     stated = pc.index_in(spans.text(names.KIND), _KINDS).fill_null(_LINK).to_numpy()
     if (stated != _LINK).all():
         return np.asarray(stated)
-    # logfire reports a stream as two spans, and only the second has the usage.
     unmetered = one_of(spans.text(*vocabulary.CALL_OPERATION), vocabulary.CALL_OPERATIONS)
+    unmetered |= spans.has(*vocabulary.MODEL) & spans.has(names.RESPONSE_ID) & ~spans.has(*vocabulary.CALL_OPERATION)
+    # logfire reports a stream as two spans, and only the second has the usage.
     unmetered &= ~np.asarray(pc.starts_with(spans.library, "logfire."))
     has_cost = spans.has(names.COST)
-    tool = has_cost & ~has_usage & spans.has(names.TOOL_NAME)
+    tool = has_cost & ~used & spans.has(names.TOOL_NAME)
     verdict = spans.has(names.OUTCOME) & ~spans.has(names.RUN_ID, names.RUN_ATTEMPT, names.RUN_ENDED_REASON)
-    cases = [stated != _LINK, tool, has_usage | has_cost | unmetered, verdict]
+    cases = [stated != _LINK, tool, used | has_cost | unmetered, verdict]
     return np.select(cases, [stated, _TOOL, _CALL, _VERDICT], _LINK)
 
 
