@@ -59,7 +59,7 @@ def compare(session: Session, terms: Terms, parameters: Parameters) -> dict[str,
 
     tasks = f"""SELECT *, CASE WHEN {sides[0].where} THEN 0 ELSE 1 END AS side, {octave("value")} AS worth
                 FROM task_total WHERE ({sides[0].where} OR {sides[1].where}) AND {kept}"""
-    parts = tallies(session, terms, tasks, ("side", "type", "criterion", "worth"), **values)
+    parts = tallies(session, terms, tasks, ("side", "type", "criterion", "verdict", "worth"), **values)
     whole = segments.both_sides(parts)
     moments, pairing, cautions = Moments.unpaired(*whole), None, []
     if tag:

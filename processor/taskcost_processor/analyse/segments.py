@@ -9,6 +9,7 @@ from typing import Any
 from taskcost_processor.analyse import intervals
 from taskcost_processor.analyse.moments import SUCCESSES, TASKS, Moments, Tally
 from taskcost_processor.analyse.verdict import FEWEST_UNITS, LEVEL, Rules, moved, rates
+from taskcost_semconv.attributes import VERDICTS
 
 Sides = tuple[Tally, Tally]
 
@@ -24,12 +25,24 @@ def both_sides(tallies: list[Tally]) -> Sides:
 
 def different_criteria(tallies: list[Tally]) -> str | None:
     named = [tally for tally in tallies if tally.key["criterion"] is not None]
-    used = [sorted({tally.key["criterion"] for tally in named if tally.key["side"] == side}) for side in (0, 1)]
-    if not all(used) or (set(used[0]) & set(used[1]) and not _shift(named, "criterion")):
+    used = _criteria(named)
+    if not all(used) or (used[0] & used[1] and not (_shift(named, "criterion") and _judged_unalike(named))):
         return None
-    baseline, candidate = (", ".join(map(_quoted, criteria[:_MOST_NAMED])) for criteria in used)
+    baseline, candidate = (", ".join(map(_quoted, sorted(criteria)[:_MOST_NAMED])) for criteria in used)
     how = f"{baseline} against {candidate}" if used[0] != used[1] else _shift(named, "criterion")
     return f"The sides were judged under different criteria ({how}). Judge both under one."
+
+
+def _criteria(named: list[Tally]) -> list[set[str]]:
+    return [{tally.key["criterion"] for tally in named if tally.key["side"] == side} for side in (0, 1)]
+
+
+def _judged_unalike(named: list[Tally]) -> bool:
+    """Where failures have a criterion of their own, its share is the failure rate. So compare like verdicts."""
+    # A side may have no escalations, but a criterion that accepts or rejects on one side alone is a test of its own.
+    baseline, candidate = _criteria([tally for tally in named if tally.key["verdict"] != "escalated"])
+    alike = ([tally for tally in named if tally.key["verdict"] == verdict] for verdict in VERDICTS)
+    return baseline != candidate or any(all(_criteria(part)) and _shift(part, "criterion") for part in alike)
 
 
 def warnings(tallies: list[Tally], moments: Moments, rules: Rules) -> Iterator[str]:
@@ -39,7 +52,7 @@ def warnings(tallies: list[Tally], moments: Moments, rules: Rules) -> Iterator[s
     if len({tally.key["side"] for tally in named}) == 1:
         yield "Only one side's verdicts name their criterion. Check that both sides were judged alike."
     elif len({tally.key["criterion"] for tally in named}) > 1 and not different_criteria(tallies):
-        yield "More than one criterion of success was applied, in about the same shares on both sides."
+        yield "More than one criterion of success was applied, in about the same way on both sides."
 
     types = {f"Tasks of type {_quoted(name)}": sides for name, sides in _split(tallies, "type").items()}
     types = {name: sides for name, sides in types.items() if _comparable(sides)} if len(types) > 1 else {}

@@ -167,6 +167,24 @@ def test_sides_judged_under_different_criteria(duck):
     assert "Only one side" in compare(duck, "a", "unnamed")["warnings"][0]
 
 
+@pytest.mark.parametrize(
+    ("failed", "baseline", "candidate", "verdict"),
+    [
+        ("escalated", {"helpdesk": 10}, {"helpdesk": 80}, "transfer"),
+        ("rejected", {"helpdesk": 10}, {"helpdesk": 80}, "transfer"),
+        ("escalated", {}, {"helpdesk": 80}, "transfer"),
+        ("escalated", {"helpdesk": 40}, {"stricter": 80}, "inconclusive"),
+        ("rejected", {}, {"stricter": 80}, "inconclusive"),
+    ],
+)
+def test_failures_may_have_a_criterion_of_their_own(books, failed, baseline, candidate, verdict):
+    for variant, failures in (("a", baseline), ("b", candidate)):
+        books.send(*tasks(variant, 200 - sum(failures.values()), attributes={CRITERION: "v1"}))
+        for criterion, count in failures.items():
+            books.send(*tasks(variant, count, accepted=0, failed=failed, attributes={CRITERION: criterion}))
+    assert compare(books)["verdict"] == verdict
+
+
 def test_a_different_mix_of_types_is_warned_of(duck):
     duck.send(*tasks("a", 300, type="easy"), *tasks("a", 300, 5.0, type="hard"))
     duck.send(*tasks("b", 540, type="easy"), *tasks("b", 60, 5.0, type="hard"))
