@@ -44,6 +44,16 @@ def _known(amount: str, unpriced: str) -> tuple[str, pa.DataType]:
     return f"CASE WHEN NOT ({unpriced}) THEN {amount} END", DOLLARS
 
 
+def _tags(table: str) -> str:
+    """The task's, in the form of `packed`."""
+    return f"(SELECT string_agg(chr(30) || name || chr(31) || tag, '') FROM task_tag WHERE task_id = {table}.task_id)"
+
+
+def _of_task(name: str, tasks_own: str) -> Columns:
+    """A report goes by the task's labels, so a call has its own only outside any task."""
+    return {name: (f"CASE WHEN task_id IS NULL THEN {name} ELSE {tasks_own} END", _TEXT)}
+
+
 _EXACTNESS = ("calls", "unpriced_calls", "estimated_calls")
 _UNPRICED = "coalesce(source, '') = 'unpriced' AND cost = 0"
 _RELATIONS = {
@@ -82,6 +92,7 @@ _RELATIONS = {
             "last_active_at": ("last_ns", TIME),
             "trace_id": ("trace_id", _TEXT),
             "status": (STATUS, _TEXT),
+            "tags": (_tags("task_total"), _TEXT),
         },
         "task_total WHERE true",
         "presented_ns",
@@ -102,9 +113,14 @@ _RELATIONS = {
             "usd": _known("cost", _UNPRICED),
             **{name.replace("_cost", "_usd"): _known(name, _UNPRICED) for name in TOKEN_COSTS},
             "fees_usd": _known(f"cost - {' - '.join(TOKEN_COSTS)}", _UNPRICED),
-            **_plain(_TEXT, "source", "type", "variant", "tags", "trace_id"),
+            "source": ("source", _TEXT),
+            **_of_task("type", "task_type"),
+            **_of_task("variant", "task_variant"),
+            **_of_task("tags", _tags("observation")),
+            "trace_id": ("trace_id", _TEXT),
         },
-        f"observation WHERE {BILLED}",
+        f"""observation LEFT JOIN (SELECT task_id, type AS task_type, variant AS task_variant FROM task_total) t
+            USING (task_id) WHERE {BILLED}""",
         "start_ns",
         "id",
         f"SELECT start_ns AS ns, 1 AS rows_at FROM observation WHERE {BILLED}",

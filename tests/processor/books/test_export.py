@@ -54,6 +54,22 @@ def test_amounts_are_exact_and_an_unknown_cost_is_empty(books):
     assert json.loads(calls[0]["tags"]) == {"team": "a,b"}
 
 
+def test_calls_and_tasks_have_the_labels_that_the_report_goes_by(books):
+    tags = {"taskcost.tag.team": "ship", "taskcost.tag.tier": "gold"}
+    books.send(
+        span(tags, task="1", type="refund", variant="v2", trace=1, id=1, seconds=5),
+        span({"taskcost.tag.team": "triage"}, type="unknown", model="m", input=1, usd=1.0, trace=1, parent=1),
+        span(task="2", usd=1.0, start=NOW - 9 * SECOND),
+        span({"taskcost.tag.team": "batch"}, variant="v1", usd=1.0, start=NOW - 5 * SECOND),
+    )
+
+    def labels(relation):
+        return [(row["type"], row["variant"], row["tags"]) for row in as_csv(books, relation)]
+
+    assert labels("task") == [("refund", "v2", '{"team":"ship","tier":"gold"}'), ("", "", "")]
+    assert labels("calls") == [*labels("task"), ("", "v1", '{"team":"batch"}')]
+
+
 @pytest.mark.parametrize("relation", ["agent_run", "task"])
 def test_an_export_begins_with_the_columns_of_its_view(books, relation):
     fill(books)
