@@ -264,6 +264,8 @@ def test_a_sync_call_on_an_event_loop_does_not_block(till, ask, provider):
             await asyncio.to_thread(arrived.wait, 30)
             with pytest.raises(BudgetExceeded, match="async client"):
                 ask()
+            with pytest.raises(BudgetExceeded, match="async with"), taskcost.tool("paid", usd=0.002):
+                pass
             assert not other.done() and till.open
             let_go.set()
             await other

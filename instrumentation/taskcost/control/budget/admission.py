@@ -168,6 +168,11 @@ class Admission:
                 f"the model {self.request.model!r:.100} has no price, so a ceiling in dollars cannot hold: "
                 "give it a price or an alias in the file that TASKCOST_PRICES names"
             )
+        if dimension == "busy" and not self.request:
+            return (
+                "what is left of the budget is held for calls in flight, and this tool could not wait for them: "
+                "close open streams first, and on an event loop write `async with taskcost.tool(...)`"
+            )
         if dimension == "busy":
             return (
                 "what is left of the budget is held for calls in flight, and this call could not wait for them: "
