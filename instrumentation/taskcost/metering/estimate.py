@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import marshal
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from taskcost.metering.exchange import Request, fields
+from taskcost.metering.exchange import Request, fields, is_array
 
 CHARACTERS_PER_TOKEN = 4
 
@@ -174,12 +174,12 @@ def _walk(root: Any) -> Content:
             texts.append(node)
         elif isinstance(node, Mapping):
             nodes.append(dict(node))
-        elif isinstance(node, list | tuple):
-            nodes += node
         elif hasattr(kind, "__pydantic_fields__"):
             nodes.append({key: value for key, value in fields(node).items() if value is not None})
-        else:
-            unseen = unseen or isinstance(node, Iterator)
+        elif is_array(node):
+            nodes.extend(node)
+        elif isinstance(node, Iterable) and not isinstance(node, Sized):
+            unseen = True
     labels = list(chain.from_iterable(objects))
     keys = set(labels[len(root) :] if type(root) is dict else labels)
     images: list[Any] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -130,8 +130,17 @@ def fields(value: Any) -> Fields:
 
 
 def items(value: Any) -> Sequence[Any]:
-    """A JSON array's items. Any other iterable is left alone, as reading it could use it up."""
-    return value if isinstance(value, (list, tuple)) else ()
+    """A JSON array's items. An iterable that is no collection is left alone, as reading it could use it up."""
+    if value is None:
+        return ()
+    if isinstance(value, (list, tuple)):
+        return value
+    return list(value) if is_array(value) else ()
+
+
+def is_array(value: Any) -> bool:
+    """The SDKs send any collection as one, such as a deque or a dict's values."""
+    return not isinstance(value, (str, bytes, bytearray, memoryview, Mapping)) and isinstance(value, Collection)
 
 
 def count(value: Any) -> int:

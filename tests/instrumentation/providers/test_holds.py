@@ -1,5 +1,7 @@
 """What the metering of OpenAI and Anthropic owes to a budget."""
 
+from collections import UserList, deque
+
 import pydantic
 import pytest
 
@@ -89,6 +91,15 @@ async def test_a_stream_with_no_limit_is_closed_at_the_ceiling(provider, recorde
     assert (stream.response.is_closed, cost(*recorded.calls)) == (True, (pytest.approx(0.10, abs=0.003), "estimated"))
 
 
+@pytest.mark.parametrize("collect", [deque, UserList, lambda messages: dict(enumerate(messages)).values()])
+def test_messages_in_any_collection_are_held_for(provider, recorded, collect):
+    long = {"messages": collect([{"role": "user", "content": "word " * 100_000}]), "max_tokens": 100}
+    for resource, model in (provider.openai().chat.completions, GPT), (provider.anthropic().messages, CLAUDE):
+        with pytest.raises(taskcost.BudgetExceeded), taskcost.task(budget=TEN_CENTS):
+            resource.create(model=model, **long)
+    assert provider.seen == []
+
+
 def test_a_dollar_ceiling_refuses_what_cannot_be_metered(provider, recorded):
     with pytest.raises(taskcost.BudgetExceeded), taskcost.task(budget=TEN_CENTS):
         provider.openai().post("/fine_tuning/jobs", body={"model": GPT}, cast_to=object)
@@ -123,6 +134,7 @@ LINK, INLINE = "https://example.com/a.png", "data:image/png;base64,AAAA"
         (openai.Chat, {"messages": said({"type": "image_url", "image_url": {"url": INLINE}})}, False),
         (openai.Chat, {"messages": said({"type": "image_url", "image_url": {"url": LINK}})}, True),
         (openai.Chat, {"messages": said({"type": "file", "file": {"file_id": "f"}})}, True),
+        (openai.Chat, {"messages": deque(said({"type": "file", "file": {"file_id": "f"}}))}, True),
         (openai.Chat, {"messages": HELLO, "web_search_options": {}}, True),
         (openai.Responses, {"input": [*HELLO, {"type": "reasoning", "encrypted_content": "x"}]}, False),
         (openai.Responses, {"input": [{"type": "reasoning", "id": "rs_1"}]}, True),
