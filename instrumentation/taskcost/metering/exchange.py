@@ -78,6 +78,10 @@ class Api:
         """How many answers the request asks for, each with its own output limit."""
         return 1
 
+    def modalities(self, body: Fields) -> Any:
+        """The kinds of output that the request asks for, such as text and audio, where it says."""
+        return body.get("modalities")
+
     def hides_input(self, body: Fields) -> bool:
         """Whether the provider will add input that the body does not show: server tools, stored turns, files."""
         return False

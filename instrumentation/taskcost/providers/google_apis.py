@@ -20,6 +20,7 @@ _DEARER_IN_A_REGION = re.compile(r"gemini-(3\.\d|[4-9])(?!.*(preview|live|tts|tr
 _CALLER_RUN_TOOLS = frozenset({"functionDeclarations", "function_declarations", "computerUse", "computer_use"})
 _MEDIA_PARTS = ("fileData", "file_data", "inlineData", "inline_data", "thoughtSignature", "thought_signature")
 _SHOWN_STEPS = (None, "text", "user_input", "model_output", "function_call", "function_result")
+_MODALITIES = ("text", "audio", "image", "video")
 _MAPS = object()  # noted beside a reply's search queries
 _MAX_REMEMBERED = 10_000
 
@@ -93,6 +94,10 @@ class _Configured(Api):
     def limited_to(self, body: Fields, tokens: int) -> Fields:
         config = fields(body.get(self.config_key))
         return {self.config_key: {**config, **super().limited_to(config, tokens)}}
+
+    def modalities(self, body: Fields) -> Any:
+        config = fields(body.get(self.config_key))
+        return config.get("responseModalities") or config.get("response_modalities")
 
 
 class GenerateContent(_Configured):
@@ -188,6 +193,11 @@ class Interactions(_Configured):
         elif interaction := given.get("interaction"):
             self.read(interaction, reply)
         return False
+
+    def modalities(self, body: Fields) -> Any:
+        formats = body.get("response_format")
+        stated = (fields(each).get("type") for each in items(formats) or [formats])
+        return [*items(body.get("response_modalities")), *(kind for kind in stated if kind in _MODALITIES)]
 
     def hides_input(self, body: Fields) -> bool:
         return (
