@@ -121,6 +121,25 @@ def test_entering_an_id_again_continues_its_account(recorded, task_id, again, al
 
 
 @on_both_stores
+def test_an_id_entered_inside_itself_lowers_the_ceiling_of_the_same_account(recorded, task_id):
+    with taskcost.task(task_id, budget=Budget(steps=10)) as task:
+        steps_allowed(2)
+        with taskcost.task(task_id, budget=Budget(steps=3)):
+            assert steps_allowed() == 1
+        assert (steps_allowed(), task.spent.steps) == (0, 3)
+
+
+@on_both_stores
+@pytest.mark.parametrize("outer", [None, Budget(steps=99, enforce=False)])
+def test_an_id_entered_twice_inside_itself_gets_no_fresh_ceiling(recorded, task_id, outer):
+    with taskcost.task(task_id, budget=outer) as task:
+        for allowed in (3, 0):
+            with taskcost.task(task_id, budget=Budget(steps=3)):
+                assert steps_allowed() == allowed
+    assert task.spent.steps == 3
+
+
+@on_both_stores
 def test_a_task_inside_another_keeps_its_own_account_and_draws_on_both(till, ask, task_id):
     with taskcost.task(budget=Budget(usd=0.03)) as batch:
         with taskcost.task(task_id, budget=Budget(steps=1)):

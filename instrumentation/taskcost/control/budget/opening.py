@@ -27,7 +27,7 @@ def open_account(task_id: str, budget: Budget | None, outer: Account | None) -> 
         around = around.outer
     if outer and around:
         account = Account(around.entry, outer)
-        return _narrowed(account, budget) if budget else account
+        return _narrowed(account, budget, whole_task=True) if budget else account
     account = Account(Entry(task_id), outer)
     if budget and _has_ceiling(budget):
         _seat(account, _book(task_id), (), TASK, budget)
@@ -84,7 +84,7 @@ def resume_account(task_id: str, carried: Any) -> Account:
     return account
 
 
-def _narrowed(account: Account, budget: Budget) -> Account:
+def _narrowed(account: Account, budget: Budget, whole_task: bool = False) -> Account:
     if not _has_ceiling(budget):
         account.shows = _counted(account)
         return account
@@ -94,22 +94,31 @@ def _narrowed(account: Account, budget: Budget) -> Account:
     book, path = own or (_book(task_id), (_NO_GUARD,))
     if own is None and not book.shelf and book.process_id != process.id:
         book = Book(task_id)  # a fork's parent had only its own branches' ceilings in that one
-    _seat(account, book, path, os.urandom(8).hex(), budget)
+    # A ceiling that is only watched, or is given inside an extension, cannot take the place of the task's.
+    whole_task = whole_task and budget.enforce and path[0].mode != LIFTED
+    _seat(account, book, path, TASK if whole_task else os.urandom(8).hex(), budget)
     return account
 
 
 def _seat(account: Account, book: Book, path: tuple[Guard, ...], key: str, budget: Budget) -> None:
     guard = _guard(key, budget)
-    account.seats += (Seat(book, (*path, guard)),)
+    guards = (_lowest(path[0], guard), *path[1:]) if path and key == TASK else (*path, guard)
+    account.seats += (Seat(book, guards),)
     account.shows = book, key
     account.wait = min(account.wait, budget.wait) if path else budget.wait
     if budget.on_trip:
         account.hooks = {**account.hooks, (book.task_id, key): budget.on_trip}
-    if key == TASK:
+    if not path:
         account.entry.shows = account.shows
     if key == TASK and not book.shelf:
         with contextlib.suppress(Unavailable):
             book.here().ask(("limit", (guard,)))  # so that an entry with no budget finds it before any call is made
+
+
+def _lowest(old: Guard, new: Guard) -> Guard:
+    if old.mode != ENFORCED:
+        return new
+    return Guard(TASK, min(old.nanos, new.nanos), min(old.steps, new.steps), min(old.tokens, new.tokens), ENFORCED)
 
 
 def _counted(account: Account) -> Tally:
