@@ -140,6 +140,19 @@ def test_an_id_entered_twice_inside_itself_gets_no_fresh_ceiling(recorded, task_
 
 
 @on_both_stores
+def test_with_no_budget_spent_includes_what_is_resumed_in_this_process(till, ask):
+    with taskcost.task() as batch, taskcost.task() as task:
+        ask()
+        carrier = taskcost.inject()
+        for _ in range(2):
+            with taskcost.resume(carrier) as resumed:
+                ask()
+                with taskcost.resume(taskcost.inject()):
+                    ask()
+    assert batch.spent == task.spent == resumed.spent == (till.usd, 5, till.tokens)
+
+
+@on_both_stores
 def test_a_task_inside_another_keeps_its_own_account_and_draws_on_both(till, ask, task_id):
     with taskcost.task(budget=Budget(usd=0.03)) as batch:
         with taskcost.task(task_id, budget=Budget(steps=1)):

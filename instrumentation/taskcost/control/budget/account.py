@@ -30,6 +30,8 @@ _FAULT = "the budget could not check this call, so it was not sent: please repor
 
 # The accounts that have been carried, so that a resume in this process finds its hook and its partial work.
 carried_accounts: weakref.WeakValueDictionary[str, Account] = weakref.WeakValueDictionary()
+# By task id, the entries with no budget that have been carried, so that a resume in this process adds to their counts.
+carried_entries: weakref.WeakValueDictionary[str, Entry] = weakref.WeakValueDictionary()
 
 
 Source = Tally | tuple[Book, str]  # where an amount spent is read: a count, or a balance in a book
@@ -46,6 +48,7 @@ class Entry:
     """What the scopes of one entry into a task share, and what is forgotten when they end."""
 
     partial: Any = None
+    tallies: tuple[Tally, ...] = ()  # its own count and those around it, where it was given no budget
     duties: frozenset[tuple[str, str]] = frozenset()
     collected_at = -1  # `State.ended` when dropped streams were last looked for
     unpriced: frozenset[str | None] = (
@@ -135,6 +138,8 @@ class Account:
 
     def carry(self) -> Any:
         """What `resume_account` needs, as JSON."""
+        if self.entry.tallies:
+            carried_entries[self.entry.task_id] = self.entry
         if not self.seats:
             return None
         token = self._token = self._token or os.urandom(8).hex()

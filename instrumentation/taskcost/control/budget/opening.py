@@ -7,7 +7,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from taskcost.control.budget import trips
-from taskcost.control.budget.account import Account, Entry, Seat, carried_accounts
+from taskcost.control.budget.account import Account, Entry, Seat, carried_accounts, carried_entries
 from taskcost.control.budget.books import INHERITED, Absent, Book, process, shelf
 from taskcost.control.budget.figures import ENFORCED, LIFTED, NO_CEILING, TASK, WATCHED, Guard
 from taskcost.control.budget.hold import Tally
@@ -33,6 +33,13 @@ def open_account(task_id: str, budget: Budget | None, outer: Account | None) -> 
         _seat(account, _book(task_id), (), TASK, budget)
         return account
     account.entry.shows = _counted(account)
+    account.entry.tallies = account.tallies
+    return _joined(account)
+
+
+def _joined(account: Account) -> Account:
+    """An entry with no budget draws on one that another entry has given the task."""
+    task_id = account.entry.task_id
     with contextlib.suppress(Unavailable):
         store = shelf()
         if store.remote:
@@ -64,9 +71,12 @@ def extend_account(account: Account, budget: Budget, reason: str, frame: Frame) 
 
 
 def resume_account(task_id: str, carried: Any) -> Account:
+    account, sender = Account(Entry(task_id), None), carried_entries.get(task_id)
+    if sender:
+        account.tallies = sender.tallies
+        account.entry.shows = sender.tallies[-1]
     if carried is None:
-        return open_account(task_id, None, None)
-    account = Account(Entry(task_id), None)
+        return _joined(account) if sender else open_account(task_id, None, None)
     try:
         if (alive := carried_accounts.get(carried["token"])) is not None:
             return Account(alive.entry, alive)
