@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from taskcost_processor.analyse.relations import DOLLARS, TIME
 from taskcost_processor.errors import UserError
-from taskcost_processor.receive.formulas import guarded
+from taskcost_processor.receive.helpdesk.formulas import guarded
 from taskcost_semconv.money import NANOS_PER_USD
 
 CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "parquet": "application/vnd.apache.parquet"}

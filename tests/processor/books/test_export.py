@@ -16,7 +16,7 @@ from taskcost_processor.cli.client import Client
 from taskcost_processor.errors import UserError
 from taskcost_processor.ledger import pages
 from taskcost_processor.publish.export import write
-from taskcost_processor.receive.formulas import unguarded
+from taskcost_processor.receive.helpdesk.formulas import unguarded
 
 
 def as_csv(books, relation, **parameters):

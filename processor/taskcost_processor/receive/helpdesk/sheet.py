@@ -16,8 +16,8 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from taskcost_processor.receive.formulas import unguarded
 from taskcost_processor.receive.helpdesk.cells import BadFile, Column
+from taskcost_processor.receive.helpdesk.formulas import unguarded
 from taskcost_processor.receive.imports import MAX_IMPORTED
 
 FORMATS = ("csv", "xlsx", "jsonl")
