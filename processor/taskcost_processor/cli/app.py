@@ -27,7 +27,10 @@ def option(name: str, help: str, **settings: Any) -> Any:
 
 
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="The id that was given to taskcost.task(...)")]
-Store = Annotated[str | None, option("store", "Open this DuckDB file or postgresql:// URL directly.", metavar="STORE")]
+# `Client` reads this one's variable, because an endpoint beats that and not the typed option.
+Store = Annotated[
+    str | None, typer.Option("--store", help="Open this DuckDB file or postgresql:// URL directly.", metavar="STORE")
+]
 Endpoint = Annotated[str | None, option("endpoint", "The running processor. [default: the local one]", metavar="URL")]
 Json = Annotated[bool, option("json", "Print what the API returns.")]
 Since = Annotated[str | None, option("since", "A time, a date or an age such as 36h. [default: 7d]", metavar="TIME")]

@@ -20,10 +20,8 @@ _BUSY_PAUSES = (1, 2, 4, 8, 15)
 
 class Client:
     def __init__(self, store: str | None, endpoint: str | None) -> None:
-        # Where both are set, the one that was typed beats the one from the environment.
-        store_was_typed = store != os.environ.get("TASKCOST_STORE")
         endpoint = None if (endpoint or "").lower() == "none" else endpoint
-        self.store = store if store_was_typed or not endpoint else None
+        self.store = store or (None if endpoint else os.environ.get("TASKCOST_STORE"))
         self._endpoint = (endpoint or LOCAL_ENDPOINT).rstrip("/").removesuffix("/v1/traces")
 
     def get(self, path: str, **parameters: object) -> Any:
@@ -67,7 +65,8 @@ def _from_store(store: str, method: str, path: str, body: bytes, parameters: dic
     from taskcost_processor.server.routes import ROUTES
 
     (route,) = (route for route in ROUTES if (route.method, route.path) == (method, path))
-    processor = Processor(store, create=method == "POST", prices=os.environ.get("TASKCOST_PRICES"))
+    writes = method == "POST" and parameters.get("dry_run") != str(True)
+    processor = Processor(store, create=writes, prices=os.environ.get("TASKCOST_PRICES"))
     with contextlib.closing(processor):
         answer = route.answer(processor, parameters, body)
     return answer.content if isinstance(answer, Document) else answer

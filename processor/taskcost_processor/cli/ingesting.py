@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -38,10 +37,6 @@ class _Tally:
 def ingest_files(
     paths: Sequence[Path], client: Client, prices: str | None, task_attributes: Sequence[str], as_json: bool
 ) -> None:
-    if not client.store:
-        typed = prices != os.environ.get("TASKCOST_PRICES")
-        if typed or list(task_attributes) != os.environ.get("TASKCOST_TASK_ATTRIBUTE", "").split():
-            raise UserError("a running processor uses its own --prices and --task-attribute. Give them to `serve`.")
     tally = _Tally()
     with contextlib.ExitStack() as opened:
         send = None

@@ -108,6 +108,7 @@ def serve(
 
 @app.command()
 def ingest(
+    context: typer.Context,
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="OTLP traces, as JSON or protobuf.")],
     prices: Prices = None,
     task_attribute: TaskAttributes = None,
@@ -122,7 +123,10 @@ def ingest(
     from taskcost_processor.cli.client import Client
     from taskcost_processor.cli.ingesting import ingest_files
 
-    ingest_files(files, Client(store, endpoint), prices, task_attribute or [], as_json)
+    client, sources = Client(store, endpoint), map(context.get_parameter_source, ("prices", "task_attribute"))
+    if not client.store and any(source and source.name == "COMMANDLINE" for source in sources):
+        raise UserError("a running processor uses its own --prices and --task-attribute. Give them to `serve`.")
+    ingest_files(files, client, prices, task_attribute or [], as_json)
 
 
 def _length(text: str, what: str) -> int:
