@@ -74,7 +74,8 @@ def _calls(session: Session, terms: Terms) -> Iterator[Finding]:
             [group for group in groups if group["unattributed"]],
             "Spend belongs to no task, so it is left out of the cost per success.",
             "Wrap the work in taskcost.task(...), and carry the task over queues and processes with taskcost.inject() "
-            "and resume(). For other senders, see `taskcost serve --task-attribute`.",
+            "and resume(). For other senders, see `taskcost serve --task-attribute`, which applies only to new spans: "
+            "ingest earlier files into a new ledger.",
         ),
     ):
         if chosen:

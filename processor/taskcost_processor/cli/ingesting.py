@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+import pyarrow as pa
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from taskcost_processor.cli.client import Client, print_json
 from taskcost_processor.errors import UserError
+from taskcost_processor.ledger.engine import Session
+from taskcost_processor.ledger.stretches import observations_near
 from taskcost_processor.publish.selection import in_runs
 from taskcost_processor.receive import files, wire
 from taskcost_processor.receive.limits import check_protobuf
@@ -25,6 +28,7 @@ _MOST_PROBLEMS = 10
 class _Tally:
     spans: int = 0
     refused_spans: int = 0
+    kept_spans: int = 0  # already stored, and so untouched by the options; counted only where one is given
     skipped_requests: int = 0  # of metrics or logs, which a Collector may write to the same file
     problems: list[str] = field(default_factory=list)
 
@@ -42,7 +46,7 @@ def ingest_files(
         send = None
         for path in paths:
             for run in in_runs(_requests(path, tally)):
-                send = send or _sender(opened, client, prices, task_attributes)
+                send = send or _sender(opened, client, prices, task_attributes, tally)
                 refused = send(b"".join(run))
                 tally.spans -= refused.spans
                 tally.refuse(str(path), refused)
@@ -50,6 +54,11 @@ def ingest_files(
         tally.problems.append(str(OtherSignal()))
     if as_json:
         print_json(asdict(tally))
+    elif tally.kept_spans:
+        print(
+            f"Read {_spans(tally.spans)}. The ledger already had {tally.kept_spans:,}, and --prices and "
+            "--task-attribute change no stored span. Use `taskcost reprice` for prices, and a new --store for tasks."
+        )
     elif tally.spans or not tally.problems:
         skipped = f" Requests of metrics or logs passed over: {tally.skipped_requests:,}."
         print(f"Ingested {_spans(tally.spans)}.{skipped if tally.skipped_requests else ''}")
@@ -78,7 +87,7 @@ def _requests(path: Path, tally: _Tally) -> Iterator[bytes]:
 
 
 def _sender(
-    opened: contextlib.ExitStack, client: Client, prices: str | None, task_attributes: Sequence[str]
+    opened: contextlib.ExitStack, client: Client, prices: str | None, task_attributes: Sequence[str], tally: _Tally
 ) -> Callable[[bytes], Refused]:
     def to_processor(request: bytes) -> Refused:
         partial = ExportTraceServiceResponse.FromString(client.export(request)).partial_success
@@ -86,6 +95,9 @@ def _sender(
 
     def to_store(request: bytes) -> Refused:
         batch, (refused,) = processor.normalise([request])
+        if prices or task_attributes:
+            with processor.ledger.engine.reading() as session:
+                tally.kept_spans += _stored(session, batch.observations)
         processor.ledger.append(batch)
         return refused
 
@@ -97,6 +109,14 @@ def _sender(
     opened.callback(processor.close)
     opened.callback(processor.ledger.catch_up)
     return to_store
+
+
+def _stored(session: Session, observations: pa.Table) -> int:
+    if not len(observations):
+        return 0
+    session.stage("arriving", observations.select(["id"]))
+    starts = observations["start_ns"].to_numpy()
+    return len(session.table(observations_near(starts, 0, "id", "id IN (SELECT id FROM arriving)")))
 
 
 def _spans(count: int) -> str:

@@ -1,6 +1,7 @@
 import pytest
 
 from support.helpdesk import command, saved
+from support.otlp import request, span
 from taskcost_processor.errors import UserError
 
 
@@ -26,3 +27,10 @@ def test_a_dry_run_creates_no_ledger(tmp_path):
     with pytest.raises(UserError, match="there is no ledger"):
         command("outcomes", "import", path, "--dry-run", "--store", tmp_path / "mistyped.duckdb")
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_ingesting_again_says_that_an_option_changes_no_stored_span(new_store, tmp_path):
+    path = saved(tmp_path, request([span({"session.id": "S"}, usd=1.0)]), "traces.pb")
+    arguments = "ingest", path, "--store", new_store(), "--task-attribute=session.id"
+    assert command(*arguments) == "Ingested 1 span.\n"
+    assert command(*arguments).startswith("Read 1 span. The ledger already had 1,")
