@@ -122,7 +122,7 @@ def print_report(report: dict[str, Any]) -> None:
     else:
         remedy = "Wrap work in taskcost.task(...), or look further back with --since."
         out.print(f"No task was presented {period(report)}. {remedy}")
-    for note in _notes(report):
+    for note in _notes(report, view["total"]):
         out.print(note)
     print_levers(out, report["levers"], settled)
 
@@ -146,7 +146,7 @@ def _one_line_each(heading: str, groups: list[tuple[str, Figures]], width: int) 
     return fitted([heading, *(label for label, _ in lines)], rows, width)
 
 
-def _notes(report: dict[str, Any]) -> Iterator[str]:
+def _notes(report: dict[str, Any], shown: Figures) -> Iterator[str]:
     total, young = report["total"], report["young"]["total"]
     if report["headline"] == "settled":
         yield (
@@ -155,8 +155,8 @@ def _notes(report: dict[str, Any]) -> Iterator[str]:
         )
     elif total["pending"]:
         yield f"{counted(total['pending'], 'task')} without a verdict could still fall either way, hence the ranges."
-    if total["loaded_unavailable"]:
-        yield f"No fully loaded figure: {total['loaded_unavailable']}."
+    if shown["loaded_unavailable"]:
+        yield f"No fully loaded figure: {shown['loaded_unavailable']}."
     elif report["escalation_usd"] is not None:
         yield f"An escalation is priced at {usd(report['escalation_usd'])}, unless its outcome says otherwise."
     if total["calls"]:
