@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,6 +40,8 @@ def outcome(
     """Record how one task turned out."""
     from datetime import UTC, datetime
 
+    if not math.isfinite(usd or 0):  # JSON could not carry it to the processor's own check
+        raise UserError(f"--usd must be a number of dollars such as 6.40, not {usd}")
     given = {"task_id": task_id, "outcome": verdict, "usd": usd, "criterion": criterion, "correction": correction}
     given |= {"at": at or datetime.now(UTC).isoformat(), "presented_at": presented_at}
     client, verdict = Client(store, endpoint), verdict.strip().lower()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -50,17 +51,25 @@ def checked(given: Mapping[str, Any]) -> Outcome:
         raise ValueError(f"unknown verdict {verdict!r:.40}: use accepted, rejected or escalated")
     if correction not in (None, True, False):
         raise ValueError(f"correction must be true or false, not {correction!r:.40}")
+    if isinstance(usd, str):
+        raise ValueError(f"usd must be a number such as 6.40, with a point and no quotes, not the text {usd!r:.40}")
     return Outcome(
         _storable(task_id),
         word,
-        None if at is None else to_ns(at, "at"),
+        None if at is None else _time(at, "at"),
         None if usd is None else to_nanos(usd),
         label(criterion),
         bool(correction),
-        None if presented_at is None else to_ns(presented_at, "presented_at"),
+        None if presented_at is None else _time(presented_at, "presented_at"),
         label(kind),
         label(variant),
     )
+
+
+def _time(given: object, what: str) -> int:
+    """Unix seconds come as text from a command line. Eight digits are a date."""
+    in_seconds = isinstance(given, str) and re.fullmatch(r"[0-9]{9,10}(\.[0-9]+)?", given.strip())
+    return to_ns(float(in_seconds[0]) if in_seconds else given, what)
 
 
 def as_rows(outcomes: Iterable[Outcome]) -> pa.Table:
@@ -109,6 +118,7 @@ def outcomes_on_spans(spans: Spans, observations: pa.Table, usable: NDArray[np.b
             "outcome": spans.label(names.OUTCOME),
             "at": spans.label(names.OUTCOME_AT),
             "usd": pa.array(usd, mask=np.isnan(usd)),
+            "usd_text": spans.label(names.OUTCOME_USD),
             "criterion": spans.label(names.OUTCOME_CRITERION),
             "correction": spans.label(names.OUTCOME_CORRECTION),
             "presented_at": spans.label(names.OUTCOME_PRESENTED_AT),
@@ -116,7 +126,9 @@ def outcomes_on_spans(spans: Spans, observations: pa.Table, usable: NDArray[np.b
     )
     outcomes = []
     for row, entry in zip(rows.tolist(), given.take(rows).to_pylist(), strict=True):
-        end_ns = entry.pop("end_ns")
+        end_ns, usd_text = entry.pop("end_ns"), entry.pop("usd_text")
+        if entry["usd"] == -np.inf:  # it is no number
+            entry["usd"] = usd_text or ""
         entry["correction"] = (entry["correction"] or "").lower() in ("true", "1")
         entry["at"], entry["presented_at"] = _moment(entry["at"]), _moment(entry["presented_at"])
         try:
