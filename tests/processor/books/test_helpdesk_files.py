@@ -245,6 +245,17 @@ def test_further_columns_only_ever_worsen_a_verdict(tmp_path):
         verdicts(path, rejected_if=["Reopened>=1"])
 
 
+def test_a_row_of_totals_is_no_ticket(tmp_path):
+    def found(rows):
+        path = saved(tmp_path, "id,status,reopens\n1,solved,0\n2,open,1\n" + rows)
+        return [row["task_id"] for row in verdicts(path, rejected_if=["reopens>0"])]
+
+    assert found("Total,,1\n") == found("Team A Total,,1\nGrand total:,2,1\n") == found("Yhteensä,,0\n") == ["1", "2"]
+    assert found("3,,1\n4,,1\nSum,solved,0\n") == ["1", "2", "3", "4", "Sum"]
+    with pytest.raises(UserError, match=r"row 4.*'Yhteensä' meets a condition.*may hold totals"):
+        found("Yhteensä,,1\n")
+
+
 @pytest.mark.parametrize("mapping", ["solved", "solved=done", "solved=accepted,open"])
 def test_a_status_option_that_means_nothing_is_refused(tmp_path, mapping):
     with pytest.raises(UserError, match=r"--status .* must be a word"):

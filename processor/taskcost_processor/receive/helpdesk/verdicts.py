@@ -39,6 +39,7 @@ _HEADERS = {
     "variant": "variant",
 }
 _REQUIRED = ("id", "status")
+_TOTAL = r"(?i)^(.+ |sub-?)?(totals?|sum|summe|gesamt\w*|average|count):?$"
 _SKIP = -1
 _RANKS = {"skip": _SKIP} | {verdict: rank for rank, verdict in enumerate(VERDICTS)}
 
@@ -109,6 +110,10 @@ class _Reading:
         filled = np.asarray(pc.or_(pc.not_equal(ids.cells, ""), pc.not_equal(statuses.cells, "")))
         # Exports that were joined end to end repeat their header.
         filled &= ~np.asarray(pc.and_(pc.equal(ids.cells, ids.name), pc.equal(statuses.cells, statuses.name)))
+        # A spreadsheet's totals have no status, or a count in its place, and their sums would meet conditions.
+        no_status = np.asarray(pc.equal(statuses.cells, ""))
+        uncertain = no_status | np.asarray(pc.ascii_is_decimal(statuses.cells))
+        filled[uncertain] &= ~ids.where(uncertain).matching(_TOTAL)
         wanted = filled & ~self._any(options.skip_if, filled)
         ranks = np.full(len(wanted), _SKIP)
         ranks[wanted] = self._by_status(statuses.where(wanted))
@@ -116,6 +121,12 @@ class _Reading:
         for verdict, conditions in (("rejected", options.rejected_if), ("escalated", options.escalated_if)):
             ranks = np.where(self._any(conditions, wanted), np.maximum(ranks, _RANKS[verdict]), ranks)
         judged = ranks != _SKIP
+        if np.flatnonzero(no_status[filled]).tolist() == [filled.sum() - 1]:
+            ids.refuse_any(
+                no_status & judged,
+                "meets a condition, but only this last row has no status, so it may hold totals. "
+                "Delete the row, or fill in its status",
+            )
         if not (_is_time_of_solving(roles) and _RANKS["rejected"] in ranks):
             roles.pop("updated", None)  # it only dates rejections that a time of solving would misdate
         cells = {role: column.where(judged) for role, column in roles.items()}
