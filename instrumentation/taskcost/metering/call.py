@@ -91,7 +91,7 @@ class Call:
             if self.hold:
                 trip = self.hold.settle(nanos, tokens, record.attributes, reply.truncated)
             if reply.background_since_ns is not None:
-                late.expect(self.request, reply, record, frame, nanos, tokens)
+                late.expect(self.request, reply, record, frame, self.hold, nanos, tokens)
         except Exception:
             faults.note("settling a call")
         record.end(error)

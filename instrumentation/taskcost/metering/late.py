@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from taskcost import faults
 from taskcost.context.state import Frame
+from taskcost.control.budget import Hold
 from taskcost.metering.bill import open_record, write_bill
 from taskcost.metering.exchange import Reply, Request
 from taskcost.records import Record
@@ -24,6 +25,7 @@ class _Origin(NamedTuple):
     """The call that set background work going, and the estimate that it was charged."""
 
     frame: Frame
+    hold: Hold | None
     model: str | None
     start_ns: int
     nanos: int
@@ -35,7 +37,9 @@ _awaited: OrderedDict[str, _Origin] = OrderedDict()
 _recorded: OrderedDict[str, object] = OrderedDict()
 
 
-def expect(request: Request, reply: Reply, record: Record, frame: Frame, nanos: int, tokens: int) -> None:
+def expect(
+    request: Request, reply: Reply, record: Record, frame: Frame, hold: Hold | None, nanos: int, tokens: int
+) -> None:
     """Make the record of a call that starts background work the one that later polls will replace."""
     if reply.id:
         record_id = record.attributes[names.RECORD_ID] = _record_id(reply.id)
@@ -43,7 +47,7 @@ def expect(request: Request, reply: Reply, record: Record, frame: Frame, nanos: 
             _is_first_sighting(record_id)
             return
         _recorded.pop(record_id, None)
-        _awaited[record_id] = _Origin(frame, request.model, record.start_ns, nanos, tokens)
+        _awaited[record_id] = _Origin(frame, hold, request.model, record.start_ns, nanos, tokens)
         if len(_awaited) > _MAX_REMEMBERED:
             _awaited.popitem(last=False)
 
@@ -63,9 +67,9 @@ def record_once(request: Request, reply: Reply, frame: Frame, start_ns: int | No
             record.attributes[names.RECORD_ID] = record_id
         nanos, tokens = write_bill(request, reply, record)
         record.end()
-        if origin:
-            nanos, tokens = max(0, nanos - origin.nanos), max(0, tokens - origin.tokens)
-        if frame.account:
+        if origin and origin.hold:
+            origin.hold.revise(nanos - origin.nanos, tokens - origin.tokens)
+        elif frame.account:
             frame.account.charge(nanos, tokens)
     except Exception:
         faults.note("recording usage after the call")

@@ -49,7 +49,7 @@ _SENT = (
     *("model", "messages", "input", "prompt", "contents", "system", "instructions", "systemInstruction", "agent"),
     *("tools", "functions", "tool_choice", "response_format", "web_search_options", "mcp_servers", "container"),
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of", "thinking", "config"),
-    *("service_tier", "speed", "inference_geo", "previous_response_id", "conversation", "data_sources"),
+    *("service_tier", "speed", "inference_geo", "previous_response_id", "conversation", "data_sources", "background"),
     *("generation_config", "previous_interaction_id", "stream_options", "modalities", "response_modalities"),
 )
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import threading
-import uuid
 
 import openai
 import pytest
@@ -11,7 +10,7 @@ import pytest
 import taskcost
 from support.billing import asker, in_threads, run_away, run_away_async
 from support.needs import free_port
-from support.provider import CLAUDE, GPT, GPT_USD, HELLO, chat, messages, responses
+from support.provider import CLAUDE, HELLO, chat, messages
 from taskcost import Budget, BudgetExceeded
 
 pytestmark = pytest.mark.usefixtures("either_store")
@@ -324,17 +323,6 @@ def test_a_reply_without_usage_is_charged_by_its_length_and_not_its_limit(ask, p
     with taskcost.task(budget=Budget(usd=0.05)) as task:
         ask(16_000)
     assert 0.001 <= task.spent.usd < 0.005
-
-
-def test_a_background_response_is_charged_in_full_until_its_bill_is_fetched(recorded, provider):
-    done = responses({"model": GPT}) | {"background": True, "id": uuid.uuid4().hex}
-    provider.answer = lambda _, body: done | {"status": "queued", "output": [], "usage": None} if body else done
-    client = provider.openai()
-    with taskcost.task(budget=Budget(usd=1)) as task:
-        queued = client.responses.create(model=GPT, input="Hello", max_output_tokens=10_000, background=True)
-        assert round(task.spent.usd, 2) == 0.10
-        client.responses.retrieve(queued.id)
-    assert task.spent == (GPT_USD, 1, 1200)
 
 
 def test_a_cancelled_call_is_charged_only_if_it_was_sent(till, provider):

@@ -96,7 +96,6 @@ class Account:
     hooks: Mapping[tuple[str, str], Callable[[BudgetExceeded], object]] = {}
     wait = Budget.wait
     shows: Source | None = None  # where it is not the task's
-    prepaid: tuple[tuple[int, int], ...] = ()  # for background calls, what was charged beyond their estimates
     _token: str | None = None
     unchecked: Shelf | None = None  # a store in which another process may have given this task a budget
     frame: Frame | None = None  # of the scope that opened it
@@ -130,11 +129,9 @@ class Account:
         if self.unchecked:
             self._check_store()
         count_in(self.tallies, nanos, 0, tokens)
-        with process.lock:
-            (paid_nanos, paid_tokens), self.prepaid = (*self.prepaid, (0, 0))[0], self.prepaid[1:]
         for book, path in self.seats:
             with contextlib.suppress(Unavailable):
-                book.here().post(("charge", path, nanos - paid_nanos, 0, tokens - paid_tokens))
+                book.here().post(("charge", path, nanos, 0, tokens))
 
     def carry(self) -> Any:
         """What `resume_account` needs, as JSON."""

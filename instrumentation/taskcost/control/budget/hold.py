@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -64,6 +65,10 @@ class Hold:
         count_in(self._tallies, nanos, 0, tokens)
         return None
 
+    def revise(self, more_nanos: int, more_tokens: int) -> None:
+        """The bill has come for a call that was settled at an estimate, and is this much more."""
+        count_in(self._tallies, more_nanos, 0, more_tokens)
+
     def release(self) -> None:
         """The call was certainly not billed. It remains a step, or a loop of failing calls would never stop."""
 
@@ -102,6 +107,9 @@ def caller_holds(book: Book, on_thread: bool) -> bool:
 
 class CallHold(Hold):
     _lowered: Grant | None = None
+    _prepaid: Sequence[
+        tuple[Grant, int, int]
+    ] = ()  # the nanos and tokens that each book was charged beyond an estimate
 
     def __init__(self, admission: Admission, on_thread: bool) -> None:
         self._account, self._frame, self._id = admission.account, admission.frame, admission.id
@@ -151,6 +159,12 @@ class CallHold(Hold):
             self._end_at(None)
         return None
 
+    def revise(self, more_nanos: int, more_tokens: int) -> None:
+        count_in(self._account.tallies, more_nanos, 0, more_tokens)
+        for (book, path, _), nanos, tokens in self._prepaid:
+            with contextlib.suppress(Unavailable):
+                book.here().post(("charge", path, more_nanos - nanos, 0, more_tokens - tokens))
+
     def release(self) -> None:
         self._end_at((0, 0, None))
 
@@ -159,18 +173,23 @@ class CallHold(Hold):
         assert request and self._content
         if attributes.get(names.COST_SOURCE) == "unpriced" and self._quote.priced:
             self._account.entry.unpriced |= {self._quote.kind}
-            self._end_at(None)
+            self._prepay(nanos, tokens, None)
         elif not attributes.get(names.USAGE_ESTIMATED):
             self._end_at((nanos, tokens, output))
             if not self._quote.hidden_tokens and tokens > output:
                 self._account.entry.note_count(self._frame, request.model, Counted(self._content, tokens - output))
-        elif request.stream or output:
-            self._end_at(self._cautious(nanos, tokens, output, tokens - output == likely_input_tokens(request)))
+        elif (request.stream or output) and not request.body.get("background"):
+            input_guessed = tokens - output == likely_input_tokens(request)
+            self._prepay(nanos, tokens, self._cautious(nanos, tokens, output, input_guessed))
         else:  # the provider may well finish, and bill, an answer that never arrives
-            if request.body.get("background"):
-                most = self._grants[-1].verdict
-                self._account.prepaid += ((most.nanos - nanos, most.tokens - tokens),)
-            self._end_at(None)
+            self._prepay(nanos, tokens, None)
+
+    def _prepay(self, nanos: int, tokens: int, cost: tuple[int, int, None] | None) -> None:
+        """End at more than the estimate, and note by how much, for `revise`."""
+        paid = [(grant, cost or (grant.verdict.nanos, grant.verdict.tokens)) for grant in self._grants]
+        self._prepaid = [(grant, amounts[0] - nanos, amounts[1] - tokens) for grant, amounts in paid]
+        self._request = self._content = None  # the hold may be kept until the bill comes, and these are large
+        self._end_at(cost)
 
     def _cautious(self, nanos: int, tokens: int, output: int, input_guessed: bool) -> tuple[int, int, None]:
         """For an answer that nobody counted: a token for each character seen, or if none was, unseen reasoning."""
