@@ -122,10 +122,12 @@ class Poll(Call):
     def __init__(self, request: Request) -> None:
         self.request, self.hold, self.reply, self._frame, self._record = request, None, Reply(), current_frame.get(), []
 
-    def finish(self, error: BaseException | None = None) -> None:
+    def finish(self, error: BaseException | None = None) -> Exception | None:
         reply = self.reply
-        if reply.final and reply.background_since_ns is not None:
-            late.record_once(self.request, reply, self._frame, reply.background_since_ns)
+        if not reply.final or (since_ns := reply.background_since_ns) is None:
+            return None
+        reply.background_since_ns = None  # a stream is ended more than once
+        return late.record_once(self.request, reply, self._frame, since_ns)
 
 
 def with_reply(trip: Exception, reply: Any) -> Exception:

@@ -52,12 +52,13 @@ def expect(
             _awaited.popitem(last=False)
 
 
-def record_once(request: Request, reply: Reply, frame: Frame, start_ns: int | None) -> None:
-    """The money is spent already, so a budget is charged without being asked. Never raises."""
+def record_once(request: Request, reply: Reply, frame: Frame, start_ns: int | None) -> Exception | None:
+    """The money is spent already, so a budget is charged without being asked. Returns a trip, and never raises."""
+    trip = None
     try:
         record_id = reply.id and _record_id(reply.id)
         if record_id and not _is_first_sighting(record_id):
-            return
+            return None
         origin = _awaited.pop(record_id, None) if record_id else None
         if origin:
             frame, request.model, start_ns = origin.frame, origin.model, origin.start_ns
@@ -66,13 +67,14 @@ def record_once(request: Request, reply: Reply, frame: Frame, start_ns: int | No
         if record_id:
             record.attributes[names.RECORD_ID] = record_id
         nanos, tokens = write_bill(request, reply, record)
-        record.end()
         if origin and origin.hold:
-            origin.hold.revise(nanos - origin.nanos, tokens - origin.tokens)
+            trip = origin.hold.revise(nanos - origin.nanos, tokens - origin.tokens, record.attributes, reply.truncated)
         elif frame.account:
             frame.account.charge(nanos, tokens)
+        record.end()
     except Exception:
         faults.note("recording usage after the call")
+    return trip
 
 
 def _record_id(response_id: str) -> str:

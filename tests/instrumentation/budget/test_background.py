@@ -7,7 +7,7 @@ import pytest
 import taskcost
 from support.provider import GPT, GPT_USD, responses
 from support.sdks import both_ways, each, got
-from taskcost import Budget
+from taskcost import Budget, BudgetExceeded
 
 pytestmark = pytest.mark.usefixtures("either_store", "recorded")
 ASK = {"model": GPT, "input": "Hello", "background": True}
@@ -42,3 +42,18 @@ async def test_only_its_own_bill_gives_a_hold_back(provider, ending, stream, asy
         assert round(task.spent.usd, 2) == 0.10
         await got(api.retrieve(long.id))
     assert task.spent == (pytest.approx(2 * GPT_USD + 0.0001), 2, 2400)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@both_ways
+async def test_a_result_cut_short_by_a_lowered_limit_is_a_trip(provider, ending, noted, stream, asynchronous):
+    ending.update(status="incomplete", incomplete_details={"reason": "max_output_tokens"})
+    api, trips = provider.openai(asynchronous).responses, []
+    with taskcost.task(budget=Budget(usd=0.05, on_trip=trips.append)):
+        await got(api.retrieve((await got(api.create(**ASK, max_output_tokens=200))).id))  # the caller's own limit
+        queued = await got(api.create(**ASK, max_output_tokens=10_000))
+        with pytest.raises(BudgetExceeded, match="cut short") as caught:
+            await each(await got(api.retrieve(queued.id, stream=stream)))
+        assert (await got(api.retrieve(queued.id))).status == "incomplete"
+    assert stream or caught.value.reply.id == queued.id
+    assert (trips, noted("tripped"), len(noted("lowered_to"))) == ([caught.value], ["usd"], 2)

@@ -65,9 +65,10 @@ class Hold:
         count_in(self._tallies, nanos, 0, tokens)
         return None
 
-    def revise(self, more_nanos: int, more_tokens: int) -> None:
-        """The bill has come for a call that was settled at an estimate, and is this much more."""
-        count_in(self._tallies, more_nanos, 0, more_tokens)
+    def revise(self, nanos: int, tokens: int, attributes: dict[str, Any], truncated: bool) -> Exception | None:
+        """Like `settle`, where a call was settled at an estimate and its bill has come to this much more."""
+        count_in(self._tallies, nanos, 0, tokens)
+        return None
 
     def release(self) -> None:
         """The call was certainly not billed. It remains a step, or a loop of failing calls would never stop."""
@@ -148,25 +149,30 @@ class CallHold(Hold):
                 count_in(tallies, nanos, 0, tokens)
             self._charge(nanos, tokens, attributes)
             if self._lowered:
-                attributes[_LOWERED_TO] = self.output_limit
-                if truncated:
-                    book, _, verdict = self._lowered
-                    book.post(("trip", verdict.key, verdict.dimension))
-                    cause = f"the reply was cut short at the {self.output_limit:,} output tokens that were left"
-                    return trips.refusal(self._account, self._frame, book, verdict.key, verdict.dimension, cause)
+                return self._note_lowering(self._lowered, attributes, truncated)
         except Exception:
             faults.note("settling a budget")
             self._end_at(None)
         return None
 
-    def revise(self, more_nanos: int, more_tokens: int) -> None:
-        count_in(self._account.tallies, more_nanos, 0, more_tokens)
-        for (book, path, _), nanos, tokens in self._prepaid:
+    def revise(self, nanos: int, tokens: int, attributes: dict[str, Any], truncated: bool) -> Exception | None:
+        count_in(self._account.tallies, nanos, 0, tokens)
+        for (book, path, _), paid_nanos, paid_tokens in self._prepaid:
             with contextlib.suppress(Unavailable):
-                book.here().post(("charge", path, more_nanos - nanos, 0, more_tokens - tokens))
+                book.here().post(("charge", path, nanos - paid_nanos, 0, tokens - paid_tokens))
+        return self._note_lowering(self._lowered, attributes, truncated) if self._lowered else None
 
     def release(self) -> None:
         self._end_at((0, 0, None))
+
+    def _note_lowering(self, by: Grant, attributes: dict[str, Any], truncated: bool) -> Exception | None:
+        attributes[_LOWERED_TO] = self.output_limit
+        if not truncated:
+            return None
+        book, _, verdict = by
+        book.post(("trip", verdict.key, verdict.dimension))
+        cause = f"the reply was cut short at the {self.output_limit:,} output tokens that were left"
+        return trips.refusal(self._account, self._frame, book, verdict.key, verdict.dimension, cause)
 
     def _charge(self, nanos: int, tokens: int, attributes: dict[str, Any]) -> None:
         output, request = attributes.get(names.OUTPUT_TOKENS, 0), self._request
