@@ -92,6 +92,8 @@ class Call:
                 trip = self.hold.settle(nanos, tokens, record.attributes, reply.truncated)
             if reply.background_since_ns is not None:
                 late.expect(self.request, reply, record, frame, self.hold, nanos, tokens)
+            elif reply.final and reply.id:
+                late.note_metered(reply, nanos)
         except Exception:
             faults.note("settling a call")
         record.end(error)

@@ -7,7 +7,7 @@ one; and a process remembers what it has charged to budgets, so that they pay on
 from __future__ import annotations
 
 import hashlib
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from typing import NamedTuple
 
 from taskcost import faults
@@ -35,6 +35,16 @@ class _Origin(NamedTuple):
 # Both are by record id, and are changed only by single, atomic operations.
 _awaited: OrderedDict[str, _Origin] = OrderedDict()
 _recorded: OrderedDict[str, object] = OrderedDict()
+# The latest replies that were metered as they came, and those before them. Every call adds one, so it must be cheap.
+_metered: deque[set[int]] = deque([set()], maxlen=2)
+
+
+def note_metered(reply: Reply, nanos: int) -> None:
+    """So that it does not count again if the application hands it in."""
+    latest = _metered[0]
+    latest.add(_fingerprint(reply, nanos))
+    if len(latest) >= _MAX_REMEMBERED:
+        _metered.appendleft(set())
 
 
 def expect(
@@ -67,6 +77,8 @@ def record_once(request: Request, reply: Reply, frame: Frame, start_ns: int | No
         if record_id:
             record.attributes[names.RECORD_ID] = record_id
         nanos, tokens = write_bill(request, reply, record)
+        if not origin and any(_fingerprint(reply, nanos) in replies for replies in tuple(_metered)):
+            return None
         if origin and origin.hold:
             trip = origin.hold.revise(nanos - origin.nanos, tokens - origin.tokens, record.attributes, reply.truncated)
         elif frame.account:
@@ -75,6 +87,11 @@ def record_once(request: Request, reply: Reply, frame: Frame, start_ns: int | No
     except Exception:
         faults.note("recording usage after the call")
     return trip
+
+
+def _fingerprint(reply: Reply, nanos: int) -> int:
+    """A host may reuse an id. And a reply that had no price is news when it is handed in with one."""
+    return hash((reply.id, reply.usage and reply.usage.output, nanos > 0))
 
 
 def _record_id(response_id: str) -> str:

@@ -6,7 +6,7 @@ import pytest
 import taskcost
 from support import provider as canned
 from support.provider import CLAUDE, CLAUDE_USD, GPT, GPT_USD
-from support.sdks import cost, tokens
+from support.sdks import ASK_CLAUDE, ASK_GPT, cost, costs, tokens
 
 GPT_BATCH_USD = 0.00225  # a batch has no further discount for the cache
 
@@ -28,6 +28,23 @@ def test_a_batch_result_counts_once_at_the_batch_rate(recorded, reply, usd):
         for _ in range(2):
             taskcost.record(reply, tier="batch")
     assert (cost(*recorded.calls), task.spent.usd) == ((usd, "listed"), usd)
+
+
+def test_a_reply_that_was_metered_does_not_count_again(provider, recorded):
+    gpt, claude = provider.openai(), provider.anthropic()
+    with taskcost.task() as task:
+        for _ in range(2):  # the provider gives the same ids each time
+            taskcost.record(gpt.chat.completions.create(**ASK_GPT))
+            taskcost.record(gpt.responses.create(model=GPT, input="Hello").model_dump())
+            with claude.messages.stream(**ASK_CLAUDE) as stream:
+                taskcost.record(stream.get_final_message())
+    assert (len(recorded.calls), task.spent.usd) == (6, pytest.approx(4 * GPT_USD + 2 * CLAUDE_USD))
+
+
+def test_a_reply_that_was_unpriced_can_be_given_its_cost(provider, recorded):
+    provider.answer = lambda _, body: fresh(canned.chat(body))
+    taskcost.record(provider.openai().chat.completions.create(**ASK_GPT | {"model": "house-model"}), usd=0.4)
+    assert costs(recorded) == [(None, "unpriced"), (0.4, "reported")]
 
 
 def test_a_realtime_response(recorded):
