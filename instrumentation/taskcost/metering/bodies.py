@@ -88,6 +88,7 @@ class BodyMeter(StreamMeter):
                 raise self._stop
         except Exception as error:
             self._end(error)
+            yield from self._pieces(chunk_size, True)
             raise
         finally:
             self._end()
@@ -107,6 +108,8 @@ class BodyMeter(StreamMeter):
                 raise self._stop
         except Exception as error:
             self._end(error)
+            for piece in self._pieces(chunk_size, True):
+                yield piece
             raise
         finally:
             self._end()
@@ -126,12 +129,12 @@ class BodyMeter(StreamMeter):
     def _end(self, error: BaseException | None = None) -> Exception | None:
         for name in ("iter_bytes", "close", "aiter_bytes", "aclose"):
             vars(self._response).pop(name, None)
-        return self.call.finish(error)
+        self._ready += b"".join(self._release())
+        return self.end(error)
 
     def _passed(self, chunk: bytes | None, size: int | None) -> list[bytes]:
         """What the caller gets for a chunk from the provider, or for the end of the body."""
         self._pulling = False
-        ready = self._ready
         try:
             if chunk is None:
                 self._take_the_rest()
@@ -140,7 +143,11 @@ class BodyMeter(StreamMeter):
         except BudgetExceeded as cut:
             self._stop = cut
             self._end(cut)
-        length = len(ready) - (len(ready) % size if size and chunk is not None and not self._stop else 0)
+        return self._pieces(size, chunk is None or bool(self._stop))
+
+    def _pieces(self, size: int | None, last: bool) -> list[bytes]:
+        ready = self._ready
+        length = len(ready) - (len(ready) % size if size and not last else 0)
         step = size or length or 1
         pieces = [bytes(ready[start : min(start + step, length)]) for start in range(0, length, step)]
         del ready[:length]
@@ -171,17 +178,26 @@ class BodyMeter(StreamMeter):
 
     def _take_event(self, event: bytes) -> None:
         data = _data(event)
-        if data == b"[DONE]" and (trip := self._end()):
+        if data != b"[DONE]":
+            if self.shows(_parsed(data)):
+                self._give(event)
+        elif trip := self._end():
             self._stop = trip  # in place of this mark, at which the SDK would stop reading
-        elif self.shows(_parsed(data)):
+        else:
             self._ready += event
 
+    def _give(self, event: bytes) -> None:
+        reply = self.call.reply
+        self._ready += b"".join(self._due(event)) if reply.last_events or reply.stopped_at is not None else event
+
     def _take_aws_events(self, chunk: bytes) -> None:
-        self._ready += chunk
         try:
             self._aws_events.add_data(chunk)
             payloads = [base64.b64decode(json.loads(event.payload).get("bytes", "")) for event in self._aws_events]
         except Exception:  # a damaged stream, which the caller's own decoder will report
-            return
-        for payload in payloads:
-            self.shows(_parsed(payload))
+            payloads = []
+        try:
+            for payload in payloads:
+                self.shows(_parsed(payload))
+        finally:
+            self._give(chunk)

@@ -25,6 +25,8 @@ class Reply:
     truncated: bool = False  # stopped by the request's output limit
     output_characters: int = 0  # streamed so far
     searches_seen: int = 0  # streamed so far
+    stopped_at: int | None = None  # `output_characters` when an answer last stopped: more usage may follow, or not
+    last_events: int = 0  # how many have come of the events that end a stream for certain
     provider: str | None = None  # where the reply's shape gives its sender away
     summed: bool = False  # the input is a sum over the provider's own turns, so the length of each is unknown
     background_since_ns: int | None = None  # set where the work goes on at the provider, and is fetched later by `id`
@@ -54,6 +56,10 @@ class Api:
     def holds_only_usage(self, event: Any) -> bool:
         """The same answer without the reading, for when that has failed."""
         return False
+
+    def last_events(self, body: Fields) -> int:
+        """How many of `Reply.last_events` a stream for this request has."""
+        return 1
 
     def read_request(self, request: Request) -> None:
         """Fill in what the body says of the price: the tier, the region, or the whole usage."""

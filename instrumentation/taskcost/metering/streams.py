@@ -2,23 +2,51 @@
 
 from __future__ import annotations
 
+import atexit
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from taskcost import faults
 from taskcost.control.budget import BudgetExceeded
+from taskcost.forks import in_forked_child
 from taskcost.metering.call import Call
 from taskcost.metering.estimate import tokens_in
+
+_meters: weakref.WeakValueDictionary[int, StreamMeter] = weakref.WeakValueDictionary()
+in_forked_child(_meters.clear)
+
+
+@atexit.register
+def _end_all() -> None:
+    """By the time that the interpreter collects them, a call can no longer be priced."""
+    for reference in _meters.valuerefs():
+        if meter := reference():
+            meter.end()
+
+
+def _no_shortcut(event: Any) -> int:
+    return 0
 
 
 class StreamMeter:
     """When the budget cuts a stream, `watch` closes the iterator that it was given, which must close the connection."""
 
+    _trip: Exception | None = None
+    _kept_at = -1  # the output's length when an event was last kept back
+
     def __init__(self, call: Call, hide_usage: bool = False) -> None:
         self.call, self._hide_usage = call, hide_usage
+        self._kept: list[Any] = []
+        _meters[id(self)] = self
 
     def __del__(self) -> None:
-        self.call.finish()
+        self.end()
+
+    def end(self, error: BaseException | None = None) -> Exception | None:
+        """Returns the trip, if any, to raise once the caller has had every event."""
+        self._trip = self.call.finish(error) or self._trip
+        return self._trip
 
     def shows(self, event: Any) -> bool:
         """Read an event, and say whether the caller is to see it. Raises BudgetExceeded where the stream must stop."""
@@ -41,12 +69,32 @@ class StreamMeter:
             only_usage = call.request.api.holds_only_usage(event)
         return not (only_usage and self._hide_usage)
 
+    def _due(self, event: Any) -> list[Any]:
+        """The events that the caller may have, now that this one has been read.
+
+        A caller may leave at the last event, so the call ends first. One that may be the last is kept back until more
+        output, or the end, shows whether it was.
+        """
+        request, reply = self.call.request, self.call.reply
+        due = self._release() if self._kept_at != reply.output_characters else []
+        self._kept.append(event)
+        self._kept_at = reply.output_characters
+        if reply.last_events and reply.last_events >= request.api.last_events(request.body):
+            self.end()
+        elif reply.stopped_at == reply.output_characters:
+            return due
+        return due + self._release()
+
+    def _release(self) -> list[Any]:
+        kept, self._kept = self._kept, []
+        return kept
+
     def _shortcut(self) -> Callable[[Any], int]:
         """Gives the length of an event that need not go through `shows`, and else 0."""
         hold = self.call.hold
         if type(self) is StreamMeter and not (hold and hold.stream_allowance is not None):
             return self.call.request.api.plain_text_length
-        return lambda event: 0
+        return _no_shortcut
 
     def watch(self, events: Iterator[Any]) -> Iterator[Any]:
         reply, length_of = self.call.reply, self._shortcut()
@@ -56,14 +104,20 @@ class StreamMeter:
                     reply.output_characters += length
                 elif not self.shows(event):
                     continue
+                elif reply.last_events or reply.stopped_at is not None:
+                    length_of = _no_shortcut
+                    yield from self._due(event)
+                    continue
                 yield event
         except Exception as error:
-            self.call.finish(error)
+            self.end(error)
             if isinstance(error, BudgetExceeded) and hasattr(events, "close"):
                 events.close()
+            yield from self._release()
             raise
         finally:
-            trip = self.call.finish()
+            trip = self.end()
+        yield from self._release()
         if trip:
             raise trip
 
@@ -75,13 +129,22 @@ class StreamMeter:
                     reply.output_characters += length
                 elif not self.shows(event):
                     continue
+                elif reply.last_events or reply.stopped_at is not None:
+                    length_of = _no_shortcut
+                    for due in self._due(event):
+                        yield due
+                    continue
                 yield event
         except Exception as error:
-            self.call.finish(error)
+            self.end(error)
             if isinstance(error, BudgetExceeded) and hasattr(events, "aclose"):
                 await events.aclose()
+            for due in self._release():
+                yield due
             raise
         finally:
-            trip = self.call.finish()
+            trip = self.end()
+        for due in self._release():
+            yield due
         if trip:
             raise trip

@@ -85,6 +85,9 @@ class Messages(Api):
             reply.final = False
         elif kind == "message_delta" and (usage := fields(given.get("usage"))):
             _read_ending(fields(given.get("delta")), usage, reply.usage or Usage(), reply)
+            reply.stopped_at = reply.output_characters
+        elif kind == "message_stop":
+            reply.last_events += 1
         return False
 
     def limited_to(self, body: Fields, tokens: int) -> Fields:

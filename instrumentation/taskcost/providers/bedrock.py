@@ -195,7 +195,7 @@ async def _needs_retry_async(wrapped: Any, endpoint: Any, args: tuple[Any, ...],
 
 def _close(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if meter := getattr(stream, _METER, None):
-        meter.call.finish()
+        meter.end()
     return wrapped(*args, **kwargs)
 
 

@@ -68,8 +68,10 @@ class Converse(Api):
                 or fields(delta.get("reasoningContent")).get("text")
                 or ""
             )
-        else:
-            self.read(given.get("messageStop") or given.get("metadata"), reply)
+        elif ending := given.get("messageStop") or given.get("metadata"):
+            self.read(ending, reply)
+            reply.stopped_at = reply.output_characters
+            reply.last_events += "metadata" in given
         return False
 
     def output_limit(self, body: Fields) -> int | None:
@@ -139,6 +141,7 @@ class InvokeModel(Api):
         if metrics := fields(chunk.get("amazon-bedrock-invocationMetrics")):
             kinds = ("input", "cacheWriteInput", "cacheReadInput", "output")
             self._set_counts([metrics.get(f"{kind}TokenCount") for kind in kinds], reply)
+        reply.last_events = int(bool(metrics))  # whichever event the maker's own format ends with
         return False
 
     def _set_counts(self, counts: list[Any], reply: Reply) -> None:

@@ -249,7 +249,7 @@ async def retry_async(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: 
 def close_stream(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """For a stream, or a helper around one."""
     if meter := getattr(getattr(stream, "_raw_stream", stream), _METER, None):
-        meter.call.finish()
+        meter.end()
     return wrapped(*args, **kwargs)
 
 

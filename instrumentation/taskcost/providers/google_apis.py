@@ -132,6 +132,8 @@ class GenerateContent(_Configured):
             details = map(given.get, ("promptTokensDetails", "cacheTokensDetails", "candidatesTokensDetails"))
             _add_modalities(reply.usage, "tokenCount", *details)
             reply.final = reply.final or stopped or "candidates" not in chunk
+        if stopped:
+            reply.stopped_at = reply.output_characters
         if reply.usage:
             _set_groundings(reply.usage, reply, _MAPS in (reply.notes or ()))
         return False
@@ -192,6 +194,7 @@ class Interactions(_Configured):
             reply.output_characters += len(str(delta.get("text") or delta.get("arguments") or ""))
         elif interaction := given.get("interaction"):
             self.read(interaction, reply)
+            reply.last_events += given.get("event_type") == "interaction.completed"
         return False
 
     def modalities(self, body: Fields) -> Any:

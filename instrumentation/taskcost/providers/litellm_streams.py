@@ -22,6 +22,7 @@ from taskcost.providers.litellm_apis import Chat, amend_reply
 from taskcost.providers.litellm_trips import carrying
 
 _METER = "_taskcost_litellm_meter"
+_EXHAUSTED = (StopIteration, StopAsyncIteration)
 
 
 def may_be_billed(error: BaseException, earlier: BaseException | None = None, sent: bool = False) -> bool:
@@ -72,13 +73,13 @@ def watched(call: Call, stream: Any) -> Any:
 
 
 class _Meter(StreamMeter):
+    stop: BaseException | None = None  # raised once the caller has had the events before it
+
     def __init__(self, call: Call, kept_chunks: list[Any] | None = None, connected: bool = True) -> None:
         super().__init__(call)
         self._kept_chunks, self._unread, self._connected = kept_chunks, b"", connected
         self.reading = False  # litellm closes a stream itself just before it says how the stream ended
-
-    def __del__(self) -> None:
-        self.end()
+        self.ready: list[Any] = []
 
     def shows(self, event: Any) -> bool:
         self._connected = True
@@ -104,14 +105,35 @@ class _Meter(StreamMeter):
                 amend_reply(call.request, call.reply)
             except Exception:
                 faults.note("reading a stream")
-        return call.finish(error)
+        return super().end(error)
+
+    def take(self, event: Any) -> bool:
+        """Returns whether the caller may have it at once. If not, `give` has what is due."""
+        self.shows(event)
+        reply = self.call.reply
+        if not reply.last_events and reply.stopped_at is None:
+            return True
+        self.ready += self._due(event)
+        return False
 
     def stopped(self, error: BaseException) -> None:
-        exhausted = isinstance(error, StopIteration | StopAsyncIteration)
-        trip = self.end(None if exhausted else error, exhausted)
-        if trip and exhausted:
+        exhausted = isinstance(error, _EXHAUSTED)
+        self.end(None if exhausted else error, exhausted)
+        self.ready += self._release()
+        if not isinstance(error, Exception):
+            raise error
+        self.stop = error
+
+    def give(self) -> Any:
+        if self.ready:
+            return self.ready.pop(0)
+        stop, self.stop = self.stop, None
+        assert stop
+        if isinstance(stop, _EXHAUSTED) and (trip := self._trip):
+            self._trip = None
             with carrying():
                 raise trip from None
+        raise stop
 
 
 def _next(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -120,15 +142,16 @@ def _next(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, An
         return wrapped(*args, **kwargs)
     meter.reading = True
     try:
-        meter.shows(event := wrapped(*args, **kwargs))
-        return event
+        while not (meter.ready or meter.stop):
+            if meter.take(event := wrapped(*args, **kwargs)):
+                return event
     except BaseException as error:
         meter.stopped(error)
         if isinstance(error, BudgetExceeded) and hasattr(stream, "close"):
             stream.close()
-        raise
     finally:
         meter.reading = False
+    return meter.give()
 
 
 async def _next_async(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -137,15 +160,16 @@ async def _next_async(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: 
         return await wrapped(*args, **kwargs)
     meter.reading = True
     try:
-        meter.shows(event := await wrapped(*args, **kwargs))
-        return event
+        while not (meter.ready or meter.stop):
+            if meter.take(event := await wrapped(*args, **kwargs)):
+                return event
     except BaseException as error:
         meter.stopped(error)
         if isinstance(error, BudgetExceeded) and hasattr(stream, "aclose"):
             await stream.aclose()
-        raise
     finally:
         meter.reading = False
+    return meter.give()
 
 
 def _close(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -18,6 +18,7 @@ from taskcost_semconv.usage import Usage
 _ALWAYS_REPORT_USAGE = frozenset({"groq", "mistral_ai", "openrouter", "perplexity"})
 _CLIENT_TOOLS = frozenset({"function", "custom", "namespace", "local_shell", "apply_patch"})
 _STREAMED_TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 _LEAST_OUTPUT_LIMIT = 16  # that the Responses API accepts
 
 
@@ -82,7 +83,10 @@ class Chat(_TextApi):
             _read_compound(chunk, usage, reply)
         if characters and not stopped:  # some hosts put a running total on every chunk
             reply.final = False
-        return self.holds_only_usage(chunk)
+        only_usage = self.holds_only_usage(chunk)
+        if stopped or only_usage:  # hosts differ in which chunk is the last
+            reply.stopped_at = reply.output_characters
+        return only_usage
 
     def holds_only_usage(self, event: Any) -> bool:
         chunk = fields(event)
@@ -155,6 +159,7 @@ class Responses(_TextApi):
         given = fields(event)
         if response := given.get("response"):
             self.read(response, reply)
+            reply.last_events += given.get("type") in _LAST_EVENTS
         elif given.get("type") == "response.output_item.done":
             reply.searches_seen += _is_search(fields(given.get("item")))
         return False

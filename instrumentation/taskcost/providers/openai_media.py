@@ -22,7 +22,11 @@ class _MediaApi(Api):
     def read_event(self, event: Any, reply: Reply) -> bool:
         if fields(event).get("usage"):
             self.read(event, reply)
+            reply.last_events += 1
         return False
+
+    def last_events(self, body: Fields) -> int:
+        return self.answers(body)
 
     def hides_input(self, body: Fields) -> bool:
         return True
