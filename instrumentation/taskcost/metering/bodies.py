@@ -99,7 +99,10 @@ class BodyMeter(StreamMeter):
             while not self._stop:
                 self._pulling = True
                 chunk = await anext(chunks, None)
-                for piece in self._passed(chunk, chunk_size):
+                pieces = self._passed(chunk, chunk_size)
+                if self._trip or self._stop:
+                    await self.escalated(self._stop)
+                for piece in pieces:
                     yield piece
                 if chunk is None:
                     break
@@ -108,6 +111,7 @@ class BodyMeter(StreamMeter):
                 raise self._stop
         except Exception as error:
             self._end(error)
+            await self.escalated()
             for piece in self._pieces(chunk_size, True):
                 yield piece
             raise

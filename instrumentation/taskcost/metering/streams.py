@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from taskcost import faults
-from taskcost.control.budget import BudgetExceeded
+from taskcost.control.budget import BudgetExceeded, hook_finished
 from taskcost.forks import in_forked_child
 from taskcost.metering.call import Call
 from taskcost.metering.estimate import tokens_in
@@ -47,6 +47,10 @@ class StreamMeter:
         """Returns the trip, if any, to raise once the caller has had every event."""
         self._trip = self.call.finish(error) or self._trip
         return self._trip
+
+    async def escalated(self, error: BaseException | None = None) -> None:
+        """Wait for an async `on_trip`. This comes before the last events, at which the caller may leave."""
+        await hook_finished(self._trip or error)
 
     def shows(self, event: Any) -> bool:
         """Read an event, and say whether the caller is to see it. Raises BudgetExceeded where the stream must stop."""
@@ -131,7 +135,9 @@ class StreamMeter:
                     continue
                 elif reply.last_events or reply.stopped_at is not None:
                     length_of = _no_shortcut
-                    for due in self._due(event):
+                    events_due = self._due(event)
+                    await self.escalated()
+                    for due in events_due:
                         yield due
                     continue
                 yield event
@@ -139,11 +145,13 @@ class StreamMeter:
             self.end(error)
             if isinstance(error, BudgetExceeded) and hasattr(events, "aclose"):
                 await events.aclose()
+            await self.escalated(error)
             for due in self._release():
                 yield due
             raise
         finally:
             trip = self.end()
+        await self.escalated()
         for due in self._release():
             yield due
         if trip:

@@ -169,6 +169,7 @@ async def _next_async(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: 
             await stream.aclose()
     finally:
         meter.reading = False
+    await meter.escalated(meter.stop)
     return meter.give()
 
 

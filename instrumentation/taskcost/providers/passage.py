@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from taskcost import faults
+from taskcost.control.budget import BudgetExceeded, hook_finished
 from taskcost.metering.call import Call, Poll, begin, begin_async, metered_above, with_reply
 from taskcost.metering.exchange import Fields, Request
 from taskcost.providers.flight import may_be_billed
@@ -95,7 +96,11 @@ class Passage:
         finally:
             if under_way.get() is self:  # a coroutine that is collected ends in another context
                 under_way.reset(token)
-        return self.answered()
+        try:
+            return self.answered()
+        except BudgetExceeded as trip:
+            await hook_finished(trip)
+            raise
 
     def failed(self, error: BaseException) -> None:
         if self.may_be_billed(error):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from taskcost import faults
+from taskcost.control.budget import BudgetExceeded, hook_finished
 from taskcost.metering.call import metered_above
 from taskcost.metering.exchange import NO_FIELDS, Api, Request
 from taskcost.patching import Patch
@@ -46,7 +47,11 @@ class StainlessSdk:
 
         async def send_async(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             planned = plan(kind, client, args, kwargs)
-            return await (planned.fly_async(wrapped) if planned else wrapped(*args, **kwargs))
+            try:
+                return await (planned.fly_async(wrapped) if planned else wrapped(*args, **kwargs))
+            except BudgetExceeded as trip:
+                await hook_finished(trip)
+                raise
 
         return send, send_async
 

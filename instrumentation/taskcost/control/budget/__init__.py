@@ -4,6 +4,7 @@ from taskcost.control.budget.account import Account
 from taskcost.control.budget.hold import Hold
 from taskcost.control.budget.opening import extend_account, narrow_account, open_account, resume_account
 from taskcost.control.budget.terms import Budget, BudgetExceeded, Spend
+from taskcost.control.budget.trips import hook_finished
 
 __all__ = [
     "Account",
@@ -12,6 +13,7 @@ __all__ = [
     "Hold",
     "Spend",
     "extend_account",
+    "hook_finished",
     "narrow_account",
     "open_account",
     "resume_account",

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from taskcost.control.budget.account import Account
 
 _DIMENSIONS = ("usd", "steps", "tokens")
-_running_hooks: set[Any] = set()  # an event loop keeps only weak references to its tasks
+_running_hooks: dict[Any, BudgetExceeded] = {}  # by asyncio task, to which its loop keeps only a weak reference
 
 
 def balance_of(book: Book, key: str) -> Balance:
@@ -35,8 +35,15 @@ def balance_of(book: Book, key: str) -> Balance:
 def refusal(account: Account, frame: Frame, book: Book, key: str, dimension: str, cause: str) -> BudgetExceeded:
     trip, hook = announce(account, frame, book, key, dimension, cause)
     if awaitable := call_hook(hook, trip):
-        _start(awaitable)
+        _start(awaitable, trip)
     return trip
+
+
+async def hook_finished(trip: BaseException | None) -> None:
+    """An async path waits for the hook that `refusal` started, or the end of its event loop could cancel that."""
+    for task, cause in tuple(_running_hooks.items()):
+        if cause is trip and task.get_loop() is running_loop():
+            await task
 
 
 def announce(
@@ -101,13 +108,13 @@ def running_loop() -> Any:
     return asyncio and asyncio._get_running_loop()
 
 
-def _start(awaitable: Any) -> None:
+def _start(awaitable: Any, trip: BudgetExceeded) -> None:
     import asyncio
 
     if loop := running_loop():
         task = loop.create_task(awaitable)
-        _running_hooks.add(task)
-        task.add_done_callback(_running_hooks.discard)
+        _running_hooks[task] = trip
+        task.add_done_callback(_running_hooks.pop)
     else:
         asyncio.run(awaitable)
 
