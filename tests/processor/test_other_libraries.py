@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from support.books import Books
 from support.needs import shared
+from support.orders import each_order
 from support.otlp import HOUR, NOW, SECOND, request, span
 
 START = NOW - HOUR
@@ -74,20 +75,6 @@ def test_whether_input_includes_the_cache_is_read_from_the_total(books):
     )
     assert (books.task("inclusive")["tokens"]["input"], books.task("inclusive")["usd"]) == (5, 0.04340025)
     assert books.task("exclusive")["tokens"]["input"] == 5000
-
-
-def each_order(new_store, *messages):
-    """The total after these (library, span) pairs arrive one by one, which must be the same in every order."""
-    totals = []
-    for order in itertools.permutations(messages):
-        books = Books(new_store(), task_attributes=["session.id"])
-        for library, one in order:
-            books.send(one, library=library)
-            books.processor.ledger.catch_up()
-        totals.append(books.total())
-        books.processor.close()
-    assert all(total == totals[0] for total in totals)
-    return totals[0]
 
 
 def test_a_call_takes_its_task_from_an_ancestor_whenever_that_arrives(new_store):
@@ -197,6 +184,8 @@ NODES = st.lists(
             "input": st.sampled_from([None, 1000, 1000, 3000]),
             "response": st.sampled_from([None, "x", "y"]),
             "seconds": st.integers(1, 5),
+            "kind": st.sampled_from([None, None, None, "task", "run", "tool"]),
+            "model": st.sampled_from(["gpt-4o", "gpt-4o", "gpt-4o-mini"]),
         }
     ),
     min_size=2,
@@ -211,8 +200,8 @@ def test_any_tree_gives_the_same_total_span_by_span_as_at_once(tmp_path_factory,
     for number, node in enumerate(nodes, 1):
         parent = node["parent"] if 0 < node["parent"] < number else 100
         record = f"record-{number}" if node["library"] == "taskcost" else None
-        facts = {key: node[key] for key in ("input", "response", "seconds")}
-        spans.append((node["library"], span(trace=1, id=number, parent=parent, record=record, **facts, **SONNET)))
+        facts = {key: node[key] for key in ("input", "response", "seconds", "kind", "model")}
+        spans.append((node["library"], span(trace=1, id=number, parent=parent, record=record, **facts)))
     totals = []
     for one_by_one in (False, True):
         books = Books(str(tmp_path_factory.mktemp("tree") / "ledger.duckdb"))
@@ -224,7 +213,7 @@ def test_any_tree_gives_the_same_total_span_by_span_as_at_once(tmp_path_factory,
         books.processor.close()
     assert totals[0] == totals[1]
     assert totals[0]["unattributed_usd"] == 0
-    assert (totals[0]["calls"] > 0) == any(node["input"] for node in nodes)
+    assert (totals[0]["calls"] > 0) == any(node["input"] or (node["response"] and not node["kind"]) for node in nodes)
 
 
 def test_a_sum_with_a_response_id_of_its_own_is_still_a_sum(books):

@@ -5,10 +5,15 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
+from typing import TypeVar
+
+from taskcost_semconv.times import HOUR
+
+_Key = TypeVar("_Key")
 
 NESTED = 1  # another span in its line of ancestors or descendants stands for it
 LOOK_ALIKE = 2  # another library in the trace reported a call with the same times and counts
@@ -16,6 +21,12 @@ SAME_RESPONSE = 4  # another library reported the same response
 # From here up, an observation gives its task no time and no labels either.
 SUPERSEDED = 8  # a better version of the same record has arrived
 ONLY_ANCESTOR = 16  # an outcome's span, set on arrival: it is kept for the calls that may lie beneath it
+ITEMISED = 32  # a total whose task or run has spend of its own
+
+# The spend on a task's or a run's own span is kept as a call, with one of these as its `tool`.
+TOTALS = {"task": "(task total)", "run": "(run total)"}
+# How far apart two spans of one trace, or a total and its calls, may start and still be connected.
+REACH = 48 * HOUR
 
 # What libraries put around a model's name: a provider or region before it, and a date or version after it.
 _AROUND_A_NAME = re.compile(r"^(.*/)?([a-z_-]+[.:](?!latest)(?=[a-z]))*|[-@:](latest|preview|\d{3,}|v\d:\d)\b.*")
@@ -36,6 +47,7 @@ class Report:
     library: str | None
     request_model: str | None
     model: str | None
+    tool: str | None
     source: str | None
     calls: int
     input_tokens: int
@@ -45,6 +57,7 @@ class Report:
     cost: int
     task_id: str | None
     run_id: str | None
+    parent_run_id: str | None
     evaluator: bool | None
     dropped: int
 
@@ -60,11 +73,19 @@ class Report:
     def metered(self) -> bool:
         return bool(self.cost) or self.has_counts
 
+    @property
+    def is_total(self) -> bool:
+        return self.kind == "call" and self.tool in TOTALS.values()
+
+    @property
+    def run(self) -> str:
+        return self.run_id or self.trace_id
+
 
 def settle_versions(versions: list[Report]) -> None:
-    """One record as sent at different times, such as a background reply before and after it finished."""
+    """One record as sent at different times: a background reply before and after it finished, or a growing total."""
     exact = [report for report in versions if report.source not in (None, "estimated", "unpriced")]
-    best = min(exact, key=_end) if exact else max(versions, key=_end)
+    best = min(exact, key=_end) if exact and not exact[0].is_total else max(versions, key=_end)
     for report in versions:
         report.dropped = report.dropped & ~SUPERSEDED | SUPERSEDED * (report is not best)
     if first := min((report for report in versions if report.task_id), key=_end, default=None):
@@ -72,7 +93,7 @@ def settle_versions(versions: list[Report]) -> None:
 
 
 def settle_trace(reports: list[Report]) -> None:
-    by_id = sorted(reports, key=lambda report: report.id)
+    by_id = sorted((report for report in reports if not report.is_total), key=lambda report: report.id)
     spans: dict[int | None, Report] = {report.span_id: report for report in by_id if report.span_id}
     lineage = _Lineage(spans)
     calls = []
@@ -80,8 +101,11 @@ def settle_trace(reports: list[Report]) -> None:
         report.dropped &= ~(NESTED | LOOK_ALIKE)
         if report.kind in ("call", "tool"):
             _inherit(report, lineage.of(report.parent_id))
-            if report.calls and not report.dropped & SUPERSEDED:
+            if report.calls and not report.dropped & SUPERSEDED and not report.is_total:
                 calls.append(report)
+    if len(by_id) < len(reports):
+        parents = {span_id: span.parent_id for span_id, span in spans.items()}
+        _drop_totals(reports, lambda total: total.span_id, lambda part: _upwards(part.parent_id, parents), NESTED)
     if len(calls) > 1:
         _drop_nested(calls, lineage)
         _drop_twins([call for call in calls if not call.dropped & NESTED], _look_alike, LOOK_ALIKE)
@@ -92,6 +116,52 @@ def settle_response(reports: list[Report]) -> None:
     for report in reports:
         report.dropped &= ~SAME_RESPONSE
     _drop_twins([report for report in reports if report.calls and not report.dropped], _same_reply, SAME_RESPONSE)
+
+
+def settle_task(reports: list[Report]) -> None:
+    """Spend is part of its task's total and its run's, and of the runs that forked that one, in whatever trace.
+    A call that names no run is part of any that was under way."""
+    totals = [report for report in reports if report.is_total]
+    forks = sorted((report.run, report.parent_run_id) for report in reports if report.parent_run_id)
+    parents: dict[str, str | None] = dict(forks)
+
+    def scope(total: Report) -> str | None:
+        return total.run if total.tool == TOTALS["run"] else None
+
+    def scopes(part: Report) -> set[str | None]:
+        around = {None, *_upwards(part.run, parents)}
+        if part.is_total:
+            return around - {scope(part)} if scope(part) else set()
+        if part.run_id is None:
+            around |= {scope(total) for total in totals if total.start_ns <= part.start_ns <= total.end_ns}
+        return around
+
+    for report in reports:
+        report.dropped &= ~ITEMISED
+    _drop_totals(reports, scope, scopes, ITEMISED)
+
+
+def _drop_totals(
+    reports: list[Report], scope: Callable[[Report], _Key], scopes: Callable[[Report], Iterable[_Key]], reason: int
+) -> None:
+    """A total gives way to the calls in its scope. Tools and judges may be on top of it, unless they add up to it."""
+    within = defaultdict(list)
+    for report in reports:
+        if report.metered and not report.dropped & (NESTED | SUPERSEDED):
+            for key in scopes(report):
+                within[key].append(report)
+    for total in (report for report in reports if report.is_total):
+        parts = [part for part in within[scope(total)] if abs(part.start_ns - total.start_ns) <= REACH]
+        if any(part.calls and bool(part.evaluator) == bool(total.evaluator) for part in parts) or _is_sum(total, parts):
+            total.dropped |= reason
+
+
+def _upwards(start: _Key | None, parents: Mapping[_Key, _Key | None]) -> set[_Key]:
+    line = set()
+    while start is not None and start not in line:  # parents can form a cycle
+        line.add(start)
+        start = parents.get(start)
+    return line
 
 
 @dataclass(slots=True)

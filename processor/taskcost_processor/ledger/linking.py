@@ -17,14 +17,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from taskcost_processor.ledger import counting
-from taskcost_processor.ledger.counting import Report
+from taskcost_processor.ledger.counting import TOTALS, Report
 from taskcost_processor.ledger.engine import Session
 from taskcost_processor.ledger.schema import NAMED, OBSERVATION
 from taskcost_processor.ledger.stretches import observations_near
 from taskcost_semconv.times import HOUR, LATEST
 
 # How far apart two spans of one trace, and two reports of one call, may start and still be connected.
-TRACE_REACH = 48 * HOUR
+TRACE_REACH = counting.REACH
 CALL_REACH = HOUR
 
 _COLUMNS = [field.name for field in fields(Report)]
@@ -55,13 +55,22 @@ def link(session: Session, new: pa.Table, repeated_ids: pa.Array) -> Linked:
         responses = pa.array([report.response_id for report in in_traces], pa.int32())
         responses = pc.unique(pa.chunked_array([responses, *new["response_id"].chunks]).drop_null())
         case.settle("response_id", case.reported_by_several(responses), CALL_REACH, counting.settle_response)
-    return Linked(case.decided_new(), case.update_stored())
+        return _with_totals_settled(session, case.closed())
+    return case.closed()
+
+
+def _with_totals_settled(session: Session, linked: Linked) -> Linked:
+    """A case of its own, as it goes by the tasks that the other rules have just decided."""
+    case = _Case(session, linked.new, linked.changed)
+    case.settle("task_id", case.tasks_with_totals(linked.changed["task_id"]), LATEST - 1, counting.settle_task)
+    new, changed = case.closed()
+    return Linked(new, pa.concat_tables([linked.changed, changed]))
 
 
 class _Case:
-    def __init__(self, session: Session, new: pa.Table) -> None:
+    def __init__(self, session: Session, new: pa.Table, *changed: pa.Table) -> None:
         self._session, self._new = session, new
-        self._starts = new["start_ns"].to_numpy()
+        self._starts = np.concatenate([rows["start_ns"].to_numpy() for rows in (new, *changed)])
         self._new_reports: dict[int, Report] = {}  # by row
         self._stored_reports: dict[tuple[int, int], tuple[Report, tuple[Any, ...]]] = {}  # with what was stored
 
@@ -75,9 +84,7 @@ class _Case:
         stored = self.stored("trace_id", f"{_IN_QUESTION} AND trace_id IN (SELECT key FROM wanted)", TRACE_REACH)
         spends = pc.is_in(new["kind"], pa.array(["call", "tool"]))
         doubted = pc.and_(spends, _doubted(new))
-        return pc.unique(
-            pa.chunked_array([*new["trace_id"].filter(doubted).chunks, *stored["trace_id"].chunks], pa.string())
-        )
+        return _distinct(new["trace_id"].filter(doubted), stored["trace_id"])
 
     def reported_by_several(self, responses: pa.Array) -> pa.Array:
         columns = ["response_id", "library"]
@@ -89,6 +96,12 @@ class _Case:
             .aggregate([("library", "count_distinct", pc.CountOptions("all"))])
         )
         return libraries.filter(pc.field("library_count_distinct") > 1)["response_id"].drop_null().combine_chunks()
+
+    def tasks_with_totals(self, changed: pa.ChunkedArray) -> pa.Array:
+        tasks, labels = self._new["task_id"], tuple(TOTALS.values())
+        self._session.stage("wanted", pa.table({"key": _distinct(tasks, changed)}))
+        stored = self.stored("task_id", f"tool IN {labels} AND task_id IN (SELECT key FROM wanted)", TRACE_REACH)
+        return _distinct(tasks.filter(pc.is_in(self._new["tool"], pa.array(labels))), stored["task_id"])
 
     def settle(self, key: str, values: pa.Array, reach: int, rule: Callable[[list[Report]], None]) -> list[Report]:
         """Applies the rule to each set of observations that share one of these values. Returns the stored ones."""
@@ -110,7 +123,10 @@ class _Case:
             self._starts = np.concatenate([self._starts, [report.start_ns for report in stored]])
         return stored
 
-    def decided_new(self) -> pa.Table:
+    def closed(self) -> Linked:
+        return Linked(self._decided_new(), self._update_stored())
+
+    def _decided_new(self) -> pa.Table:
         new = self._new
         if not self._new_reports:
             return new
@@ -123,7 +139,7 @@ class _Case:
             new = new.set_column(OBSERVATION.get_field_index(name), name, column)
         return new
 
-    def update_stored(self) -> pa.Table:
+    def _update_stored(self) -> pa.Table:
         changed = [(report, was) for report, was in self._stored_reports.values() if _decision(report) != was]
         now = _table([report for report, _ in changed], ("id", "start_ns", "end_ns", "trace_id", *_DECIDED))
         if changed:
@@ -139,6 +155,10 @@ class _Case:
         return pa.concat_tables(
             [now, now.set_column(0, "task_id", pa.array([was[0] for _, was in changed], pa.string()))]
         )
+
+
+def _distinct(*texts: pa.ChunkedArray) -> pa.Array:
+    return pc.unique(pa.chunked_array([chunk for each in texts for chunk in each.chunks], pa.string())).drop_null()
 
 
 def _doubted(rows: pa.Table) -> pa.ChunkedArray:

@@ -18,7 +18,7 @@ from taskcost_processor.ledger.schema import NAMED, OBSERVATION, TOKENS
 from taskcost_processor.receive import vocabulary
 from taskcost_processor.receive.decode import Spans
 from taskcost_processor.receive.outcomes import outcomes_on_spans
-from taskcost_processor.receive.parts import split_into_parts
+from taskcost_processor.receive.parts import split_into_parts, split_off_totals
 from taskcost_processor.receive.refusals import Refusals, Refused
 from taskcost_processor.receive.spend import Mask, one_of, read_costs, read_tokens
 from taskcost_semconv import attributes as names
@@ -60,10 +60,12 @@ class Normaliser:
         # A tool with usage and no price made a call. Like another library's report, it may repeat those beneath it.
         calling_tool = (kind == _TOOL) & used & ~spans.has(names.COST)
         kind = np.where(calling_tool, _CALL, kind)
-        foreign = ~spans.has(names.RECORD_ID) | calling_tool
-        is_call, spends = kind == _CALL, (kind == _CALL) | (kind == _TOOL)
-        columns |= read_costs(spans, columns, has_usage, is_call, self._book, refusals)
-        _keep_spend_of(columns, is_call, spends)
+        is_call, is_scope = kind == _CALL, (kind == _TASK) | (kind == _RUN)
+        columns |= read_costs(spans, columns, has_usage, is_call | is_scope, self._book, refusals)
+        has_total = is_scope & (used | (columns["cost"] > 0))
+        is_call |= has_total
+        _keep_spend_of(columns, is_call, is_call | (kind == _TOOL))
+        foreign = ~spans.has(names.RECORD_ID) | calling_tool | has_total
         answered = used | (columns["cost"] > 0) | spans.has(names.COST_SOURCE) | foreign & spans.has(names.RESPONSE_ID)
         columns["calls"] = (is_call & (answered | ~spans.failed)).astype(np.int16)
         columns["library"] = _where(foreign, spans.library)
@@ -80,9 +82,10 @@ class Normaliser:
         parts = _where(is_call & ~foreign, spans.text(names.PARTS))
         if not kept.all():
             observations, parts = observations.filter(kept), parts.filter(kept)
-        return Normalised(
-            Batch(split_into_parts(observations, parts), outcomes), refusals.by_request(spans.request, len(requests))
-        )
+        observations = split_into_parts(observations, parts)
+        if has_total.any():
+            observations = split_off_totals(observations)
+        return Normalised(Batch(observations, outcomes), refusals.by_request(spans.request, len(requests)))
 
     def _task(self, spans: Spans, refusals: Refusals) -> dict[str, Any]:
         value = spans.number(names.TASK_VALUE)
@@ -171,7 +174,6 @@ def _kinds(spans: Spans, used: Mask) -> NDArray[np.int64]:
 
 
 def _keep_spend_of(columns: dict[str, Any], is_call: Mask, spends: Mask) -> None:
-    """Totals that a sender repeats on a task's or a run's span are not spend."""
     for name, values in columns.items():
         if name.endswith(("_tokens", "_cost")):
             columns[name] = values * is_call

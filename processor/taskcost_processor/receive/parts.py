@@ -1,4 +1,4 @@
-"""Splits a call that was billed in several parts, so that each model's spend is its own and can be repriced."""
+"""Splits a span into several observations, where parts of it are priced or counted apart."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
+from taskcost_processor.ledger.counting import TOTALS
 from taskcost_processor.ledger.packed import pack
 from taskcost_processor.ledger.schema import NAMED, OBSERVATION, TOKEN_COSTS, TOKENS
 from taskcost_processor.receive.decode import MAX_LABEL_LENGTH
@@ -24,10 +26,13 @@ _COUNTS = (
     names.OUTPUT_TOKENS,
     names.REASONING_TOKENS,
 )
+_NO_SPEND = dict.fromkeys(("calls", *TOKENS, "cost", *TOKEN_COSTS), 0) | dict.fromkeys(("model", "source"))
+_SAID_ONCE = dict.fromkeys(("response_id", "expected_calls", "control"))
 
 
 def split_into_parts(observations: pa.Table, parts: pa.Array) -> pa.Table:
-    """The first part stands for the call. Parts that do not add up to their call are ignored, and it stays whole."""
+    """Gives each model that billed a call its own spend, which can be repriced. The first part stands for the call.
+    Parts that do not add up to their call are ignored, and it stays whole."""
     if parts.null_count == len(parts):
         return observations
     in_parts = np.asarray(parts.is_valid())
@@ -40,6 +45,16 @@ def split_into_parts(observations: pa.Table, parts: pa.Array) -> pa.Table:
         adds_up = split and all(sum(row[name] for row in split) == call[name] for name in (*TOKENS, "cost"))
         rows += split if adds_up else [call]
     return pa.concat_tables([observations.filter(~in_parts), pa.Table.from_pylist(rows, OBSERVATION)])
+
+
+def split_off_totals(observations: pa.Table) -> pa.Table:
+    """Makes the spend on a task's or run's span a call of its own, which can be dropped while the span stays."""
+    has_total = pc.field("kind").isin(list(TOTALS)) & (pc.field("calls") > 0)
+    rows = []
+    for span in observations.filter(has_total).to_pylist():
+        total = {"id": _further_id(span, 1), "kind": "call", "tool": TOTALS[span["kind"]]}
+        rows += [span | _NO_SPEND, span | _SAID_ONCE | total]
+    return pa.concat_tables([observations.filter(~has_total), pa.Table.from_pylist(rows, OBSERVATION)])
 
 
 def _part(call: dict[str, Any], number: int, part: dict[str, Any]) -> dict[str, Any]:
@@ -62,8 +77,12 @@ def _part(call: dict[str, Any], number: int, part: dict[str, Any]) -> dict[str, 
     row |= {"request_model": texts[0] or None, "model": texts[1] or texts[0] or call["model"]}
     if number:
         row |= {"calls": 0, "span_id": None, "response_id": None, "control": None}
-        row["id"] = xxh3_64_intdigest(f"{call['id']}/{number}".encode()) >> 1 & ~NAMED | call["id"] & NAMED
+        row["id"] = _further_id(call, number)
     return row
+
+
+def _further_id(row: dict[str, Any], number: int) -> int:
+    return int(xxh3_64_intdigest(f"{row['id']}/{number}".encode()) >> 1 & ~NAMED | row["id"] & NAMED)
 
 
 def _plain(text: str) -> bool:
