@@ -56,7 +56,10 @@ def _caveat(client: Client, task_id: str, verdict: str) -> str:
     except (UserError, StoreUnavailable):  # as with a token that only writes
         return ""
     if "presented_at" not in task:
-        return " No task has this id yet: check it. The verdict is kept, and counts once the task's spans arrive."
+        return (
+            " No task has this id: check it. The verdict is kept, and counts once the task's spans arrive. "
+            "A ticket that no agent ran needs --presented-at, in a correction too."
+        )
     if task["status"] != verdict:
         return f" The task is still {task['status']}, by a verdict that stands. To replace that, add --correction."
     return ""

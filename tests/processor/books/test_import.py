@@ -244,4 +244,5 @@ def test_the_outcome_command_says_when_a_verdict_does_not_count(tmp_path):
     assert "No task has this id" in said("rejected")
     assert said("escalated", "--presented-at=2026-12-01") == "Recorded: escalated.\n"
     assert "still escalated" in said("accepted")
-    assert said("Accepted", "--correction") == "Recorded: accepted.\n"
+    assert "--presented-at, in a correction too" in said("accepted", "--correction")
+    assert said("Accepted", "--correction", "--presented-at=2026-12-01") == "Recorded: accepted.\n"
