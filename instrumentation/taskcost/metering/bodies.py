@@ -56,7 +56,6 @@ class BodyMeter(StreamMeter):
         self._unread = bytearray()  # the part of an event, or of a JSON body, that has come so far
         self._ready = bytearray()  # what the caller is yet to be given
         self._stop: Exception | None = None
-        self._pulling = False
         self._take: Callable[[bytes], None]
         content_type = response.headers.get("content-type", "")
         if "amazon.eventstream" in content_type:
@@ -75,10 +74,11 @@ class BodyMeter(StreamMeter):
             response.iter_bytes, response.close = self._iter_bytes, self._closed
 
     def _iter_bytes(self, chunk_size: int | None = None) -> Iterator[bytes]:
+        self._pass_to_caller()
         chunks = self._chunks()
         try:
             while not self._stop:
-                self._pulling = True
+                self.reading = True
                 chunk = next(chunks, None)
                 yield from self._passed(chunk, chunk_size)
                 if chunk is None:
@@ -94,10 +94,11 @@ class BodyMeter(StreamMeter):
             self._end()
 
     async def _iter_bytes_async(self, chunk_size: int | None = None) -> AsyncIterator[bytes]:
+        self._pass_to_caller()
         chunks = self._chunks()
         try:
             while not self._stop:
-                self._pulling = True
+                self.reading = True
                 chunk = await anext(chunks, None)
                 pieces = self._passed(chunk, chunk_size)
                 if self._trip or self._stop:
@@ -121,12 +122,12 @@ class BodyMeter(StreamMeter):
 
     def _closed(self) -> None:
         # httpx closes a response when the socket is done, which can be before its last bytes are decoded.
-        if not self._pulling:
+        if not self.reading:
             self._end()
         self._close()
 
     async def _closed_async(self) -> None:
-        if not self._pulling:
+        if not self.reading:
             self._end()
         await self._close()
 
@@ -138,7 +139,7 @@ class BodyMeter(StreamMeter):
 
     def _passed(self, chunk: bytes | None, size: int | None) -> list[bytes]:
         """What the caller gets for a chunk from the provider, or for the end of the body."""
-        self._pulling = False
+        self.reading = False
         try:
             if chunk is None:
                 self._take_the_rest()

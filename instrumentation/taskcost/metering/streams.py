@@ -33,12 +33,15 @@ class StreamMeter:
     """When the budget cuts a stream, `watch` closes the iterator that it was given, which must close the connection."""
 
     _trip: Exception | None = None
+    _watching: weakref.ref[Any] | None = None  # the generator that the caller reads
+    reading = False  # for a subclass that is read in another way
     _kept_at = -1  # the output's length when an event was last kept back
 
     def __init__(self, call: Call, hide_usage: bool = False) -> None:
         self.call, self._hide_usage = call, hide_usage
         self._kept: list[Any] = []
         _meters[id(self)] = self
+        self._pass_to_caller()
 
     def __del__(self) -> None:
         self.end()
@@ -93,6 +96,20 @@ class StreamMeter:
         kept, self._kept = self._kept, []
         return kept
 
+    def _pass_to_caller(self) -> None:
+        """To whoever opens the stream, and then to whoever first reads it."""
+        try:
+            if hold := self.call.hold:
+                hold.pass_to_caller(self._progress)
+        except Exception:
+            faults.note("handing over a stream")
+
+    def _progress(self) -> int | None:
+        events = self._watching and self._watching()
+        if self.reading or getattr(events, "gi_running", False) or getattr(events, "ag_running", False):
+            return None
+        return self.call.reply.output_characters
+
     def _shortcut(self) -> Callable[[Any], int]:
         """Gives the length of an event that need not go through `shows`, and else 0."""
         hold = self.call.hold
@@ -101,6 +118,15 @@ class StreamMeter:
         return _no_shortcut
 
     def watch(self, events: Iterator[Any]) -> Iterator[Any]:
+        self._watching = weakref.ref(watched := self._watch(events))
+        return watched
+
+    def watch_async(self, events: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        self._watching = weakref.ref(watched := self._watch_async(events))
+        return watched
+
+    def _watch(self, events: Iterator[Any]) -> Iterator[Any]:
+        self._pass_to_caller()
         reply, length_of = self.call.reply, self._shortcut()
         try:
             for event in events:
@@ -125,7 +151,8 @@ class StreamMeter:
         if trip:
             raise trip
 
-    async def watch_async(self, events: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    async def _watch_async(self, events: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        self._pass_to_caller()
         reply, length_of = self.call.reply, self._shortcut()
         try:
             async for event in events:

@@ -73,12 +73,12 @@ def watched(call: Call, stream: Any) -> Any:
 
 
 class _Meter(StreamMeter):
+    _taken_up = False
     stop: BaseException | None = None  # raised once the caller has had the events before it
 
     def __init__(self, call: Call, kept_chunks: list[Any] | None = None, connected: bool = True) -> None:
         super().__init__(call)
         self._kept_chunks, self._unread, self._connected = kept_chunks, b"", connected
-        self.reading = False  # litellm closes a stream itself just before it says how the stream ended
         self.ready: list[Any] = []
 
     def shows(self, event: Any) -> bool:
@@ -109,6 +109,9 @@ class _Meter(StreamMeter):
 
     def take(self, event: Any) -> bool:
         """Returns whether the caller may have it at once. If not, `give` has what is due."""
+        if not self._taken_up:
+            self._taken_up = True
+            self._pass_to_caller()
         self.shows(event)
         reply = self.call.reply
         if not reply.last_events and reply.stopped_at is None:
@@ -174,6 +177,7 @@ async def _next_async(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: 
 
 
 def _close(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    # litellm closes a stream itself just before it says how the stream ended.
     if (meter := vars(stream).get(_METER)) and not meter.reading:
         meter.end()
     return wrapped(*args, **kwargs)

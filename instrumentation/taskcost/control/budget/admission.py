@@ -11,6 +11,7 @@ from taskcost.control.budget import trips
 from taskcost.control.budget.books import Book, process
 from taskcost.control.budget.figures import LIFTED, NO_CEILING, TASK, Balance, Guard, Quote, Verdict
 from taskcost.control.budget.hold import CallHold, Grant, Hold, ToolHold, caller_holds, count_in
+from taskcost.control.budget.keepers import left_streams
 from taskcost.control.budget.quote import Tariff
 from taskcost.control.budget.rules import State
 from taskcost.control.budget.terms import Unavailable
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 # Input is held at a token for each byte while that takes under one part in this many of what is left.
 _ROUGH_PARTS = 16
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
+_HANDOVER_SECONDS = 0.5  # for a stream to be taken up, once the task or thread that had it has finished
 _UNUSED = Balance()
 _numbers = itertools.count()
 
@@ -40,6 +42,8 @@ class Admission:
     _patient = True
     _blocked_at: tuple[Book, tuple[Guard, ...], Quote] | None = None
     _ended, _deadline, _pause = -1, 0.0, _FIRST_PAUSE
+    _left: dict[str, int] | None = None
+    _left_for = 0.0
 
     def __init__(self, account: Account, frame: Frame, request: Request | None, nanos: int) -> None:
         self.account, self.frame, self.request = account, frame, request
@@ -100,7 +104,7 @@ class Admission:
         book, now = self._blocked_at[0], time.monotonic()
         if book.state.ended != self._ended:
             self._ended, self._deadline = book.state.ended, now + self.account.wait
-        if may_block and now < self._deadline and not caller_holds(book, on_thread):
+        if may_block and now < self._deadline and not caller_holds(book, on_thread) and not self._waits_in_vain(book):
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
             return self._pause
         if self.account.entry.collected_at != self._ended:
@@ -125,6 +129,12 @@ class Admission:
         while self.grants:
             book, path, verdict = self.grants.pop()
             book.post(("withdraw", self.id) if self.request else ("charge", path, -verdict.nanos, -1, 0))
+
+    def _waits_in_vain(self, book: Book) -> bool:
+        """Pauses are summed, as the clock also runs while a blocked event loop keeps a reader from starting."""
+        before, self._left = self._left, left_streams(book)
+        self._left_for = self._left_for + self._pause if before and before == self._left else 0
+        return self._left_for > _HANDOVER_SECONDS
 
     def _known_refusal(self, book: Book, path: tuple[Guard, ...], asked: Quote) -> Verdict | None:
         """A loop that ignores a trip must not fill the store with its attempts."""

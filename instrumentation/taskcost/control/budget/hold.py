@@ -12,6 +12,7 @@ from taskcost import faults
 from taskcost.control.budget import trips
 from taskcost.control.budget.books import Book, process
 from taskcost.control.budget.figures import TASK, Guard, Verdict
+from taskcost.control.budget.keepers import Keeper, Progress
 from taskcost.control.budget.rules import FIRST_ALLOWANCE
 from taskcost.control.budget.terms import Unavailable
 from taskcost.metering.estimate import CHARACTERS_PER_TOKEN, Counted, likely_input_tokens
@@ -60,6 +61,9 @@ class Hold:
     def extend(self, output_tokens: int) -> None:
         """Raises `stream_allowance`, or raises BudgetExceeded, upon which the stream is cut."""
 
+    def pass_to_caller(self, progress: Progress) -> None:
+        """The calling code now has the call's stream in hand."""
+
     def settle(self, nanos: int, tokens: int, attributes: dict[str, Any], truncated: bool = False) -> Exception | None:
         """Charge what the call cost, and add what the budget did to its `attributes`. Returns a trip to raise."""
         count_in(self._tallies, nanos, 0, tokens)
@@ -101,6 +105,12 @@ class _InThread(threading.local):
 _in_thread = _InThread()
 
 
+def _own(grants: list[Grant], on_thread: bool) -> None:
+    _in_context.set((*filter(None, _in_context.get()), grants))
+    if on_thread:
+        _in_thread.holds = (*filter(None, _in_thread.holds), grants)
+
+
 def caller_holds(book: Book, on_thread: bool) -> bool:
     own = _in_context.get() + (_in_thread.holds if on_thread else ())
     return any(grant.book is book for grants in own for grant in tuple(grants))
@@ -122,9 +132,11 @@ class CallHold(Hold):
             for grant in grants:  # each book was asked for no more than the one before it gave
                 if grant.verdict.dimension:
                     self._lowered, self.output_limit = grant, grant.verdict.output
-        _in_context.set((*filter(None, _in_context.get()), grants))
-        if on_thread:
-            _in_thread.holds = (*filter(None, _in_thread.holds), grants)
+        _own(grants, on_thread)
+
+    def pass_to_caller(self, progress: Progress) -> None:
+        self._keeper = Keeper(self._id, progress)
+        _own(self._grants, on_thread=not trips.running_loop())
 
     def extend(self, output_tokens: int) -> None:
         answers, allowed = self._quote.answers, []
