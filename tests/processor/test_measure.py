@@ -155,6 +155,11 @@ def test_a_label_that_was_set_holds_against_stale_copies_until_the_task_is_enter
     assert labels() == ("appeal", 1, {"team": "b", "zone": "z"}, 1)
 
 
+def test_a_verdict_days_later_on_a_span_in_the_same_batch_is_late_and_takes_no_time(books):
+    books.send(span(task="A", usd=1.0, start=NOW - 101 * HOUR), span(task="A", outcome="accepted"))
+    assert (books.total()["late"], books.total()["seconds_per_success"]) == (1, 1)
+
+
 def test_an_attempt_that_is_resumed_keeps_its_number(books):
     for run, (attempt, ended) in enumerate([(1, "error"), (2, "suspended"), (2, "error"), (2, "completed")]):
         books.send(span(task="A", kind="run", run=f"r{run}", attempt=attempt, ended=ended, start=NOW - HOUR + run))

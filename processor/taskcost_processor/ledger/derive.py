@@ -11,7 +11,7 @@ from taskcost_processor.ledger.counting import SUPERSEDED
 from taskcost_processor.ledger.engine import Session
 from taskcost_processor.ledger.linking import TRACE_REACH
 from taskcost_processor.ledger.schema import OBSERVATION, RUN_TOTAL, SPEND, TASK_SPANS, TASK_VERDICT, TIMES, WORK_COSTS
-from taskcost_processor.ledger.stretches import observations_near, observations_within
+from taskcost_processor.ledger.stretches import observations_within
 
 _OF_CHANGED_TASKS = "task_id IN (SELECT task_id FROM changed)"
 _UNCHANGED = "NOT EXISTS (SELECT 1 FROM changed WHERE changed.task_id = b.task_id)"
@@ -86,7 +86,8 @@ def _replace_spend(session: Session, spans: pa.Table) -> None:
     starts = np.concatenate([spans["start_ns_min"].to_numpy(), known["start_ns"].to_numpy()])
     ends = np.concatenate([spans["start_ns_max"].to_numpy(), known["end_ns"].to_numpy()])
     # A span that carries a verdict is outside its task's time until a call turns up within it.
-    carriers = observations_near(starts, TRACE_REACH, "start_ns", f"kind = 'verdict' AND {_OF_CHANGED_TASKS}")
+    carriers = f"kind = 'verdict' AND {_OF_CHANGED_TASKS}"
+    carriers = observations_within(starts - TRACE_REACH, ends + TRACE_REACH, "start_ns", carriers)
     carried = session.table(carriers)["start_ns"].to_numpy()
     starts, ends = np.concatenate([starts, carried]), np.concatenate([ends, carried])
     observed = observations_within(starts, ends, "*", f"{_OF_CHANGED_TASKS} AND dropped < {SUPERSEDED}")
@@ -99,8 +100,7 @@ def _replace_spend(session: Session, spans: pa.Table) -> None:
 
     session.stage("slice", rollup.slices(observed))
     session.run(rollup.RANK_LABELS)
-    if len(carried):
-        session.run(rollup.DELETE_BARE_VERDICTS)
+    session.run(rollup.DELETE_BARE_VERDICTS)
     session.stage("run_after", rollup.RUNS)
     session.stage("model_after", rollup.MODELS)
     session.stage("busy", rollup.busy_times(observed))
