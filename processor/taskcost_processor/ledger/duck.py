@@ -56,7 +56,7 @@ class Duck:
     def __init__(self, path: str, create: bool) -> None:
         self.name = path
         self._writing, self._connecting = threading.RLock(), threading.Lock()
-        if "://" in path:
+        if re.search(r"://|\b(host|dbname|password) *=", path):
             raise UserError("a store is the path of a DuckDB file or a postgresql:// URL. Check --store.")
         file = Path(path).expanduser().absolute()
         if file.exists():
@@ -71,8 +71,8 @@ class Duck:
         except duckdb.Error as error:
             if re.search(r"\block\b", str(error)):
                 raise UserError(
-                    f"the ledger {path} is locked by another process. If that is `taskcost serve`, leave out --store "
-                    "to ask it, or stop it first."
+                    f"the ledger {path} is locked by another process. If that is `taskcost serve`, ask it with "
+                    "--endpoint in place of --store or TASKCOST_STORE, or stop it first."
                 ) from None
             raise UserError(f"cannot open the ledger {path}: {first_line(error)}. Check --store.") from None
 

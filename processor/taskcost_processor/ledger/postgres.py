@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
-from urllib.parse import urlsplit
 
 import psycopg
 import pyarrow as pa
 import pyarrow.csv
 from psycopg.adapt import Buffer, Loader
+from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool
 
 from taskcost_processor.errors import StoreUnavailable, UserError
@@ -39,6 +39,23 @@ _FEW_ROWS = 50
 _ARROW_TYPES = {16: pa.bool_(), 20: pa.int64(), 21: pa.int16(), 23: pa.int32(), 25: pa.string(), 701: pa.float64()}
 _CSV = pyarrow.csv.WriteOptions(include_header=False)
 _WAIT_SECONDS = 5
+# A replica that freezes or vanishes in its turn must not hold up the others for ever.
+_TURN_WAIT, _TURN_IDLE = "20s", "60s"
+_KEEPALIVES = {"keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+# It quotes nothing, as a misread password ends up in the other parts.
+_BAD_URL = "the postgresql:// URL is not valid. Check --store, and percent-encode any / @ or % in its password."
+_REMEDIES = {
+    psycopg.errors.InsufficientPrivilege: "GRANT USAGE, CREATE ON SCHEMA to this role, and all rights on the ledger's "
+    "tables: reading rolls up new spans, so it writes too",
+    psycopg.errors.InvalidSchemaName: "CREATE SCHEMA with the name in the URL's search_path, for this role",
+    psycopg.errors.LockNotAvailable: "Another processor has been busy with it for too long; try again",
+}
+_TROUBLES = (
+    psycopg.OperationalError,
+    psycopg.errors.ReadOnlySqlTransaction,
+    psycopg.errors.IdleInTransactionSessionTimeout,
+    *_REMEDIES,
+)
 
 
 class _NumberLoader(Loader):
@@ -101,20 +118,19 @@ class PostgresSession:
 
 class Postgres:
     def __init__(self, url: str) -> None:
-        parts = urlsplit(url)
-        self.name = f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}"  # without the password
+        self.name = _without_password(url)
         try:
             psycopg.connect(url, connect_timeout=_WAIT_SECONDS).close()
         except psycopg.OperationalError as error:
             raise UserError(f"cannot connect to {self.name}: {first_line(error)}. Check --store.") from None
-        except psycopg.Error:  # its message would quote the URL
-            raise UserError("the postgresql:// URL is not valid. Check --store.") from None
+        except psycopg.Error:
+            raise UserError(_BAD_URL) from None
         self._pool = ConnectionPool(
             url,
             min_size=1,
             max_size=12,
             timeout=_WAIT_SECONDS,
-            kwargs={"connect_timeout": _WAIT_SECONDS, "client_encoding": "utf8"},
+            kwargs={"connect_timeout": _WAIT_SECONDS, "client_encoding": "utf8", **_KEEPALIVES},
             configure=_configure,
             check=ConnectionPool.check_connection,
             open=True,
@@ -127,8 +143,9 @@ class Postgres:
                 session = PostgresSession(connection)
                 session.run(first)
                 yield session
-        except (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction) as error:
-            raise StoreUnavailable(f"the ledger {self.name} failed: {first_line(error)}") from error
+        except _TROUBLES as error:
+            remedy = "".join(f". {text}." for kind, text in _REMEDIES.items() if isinstance(error, kind))
+            raise StoreUnavailable(f"the ledger {self.name} failed: {first_line(error)}{remedy}") from error
 
     def reading(self) -> contextlib.AbstractContextManager[Session]:
         # Questions join whole periods, where a nested loop chosen on old statistics takes the square of the time.
@@ -140,6 +157,7 @@ class Postgres:
     def writing(self) -> contextlib.AbstractContextManager[Session]:
         return self._transaction(
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+            f"SET LOCAL lock_timeout = '{_TURN_WAIT}'; SET LOCAL idle_in_transaction_session_timeout = '{_TURN_IDLE}'; "
             "SELECT pg_advisory_xact_lock(hashtext('taskcost'), hashtext(current_schema()))"
         )
 
@@ -162,12 +180,24 @@ class Postgres:
         self._pool.close()
 
 
+def _without_password(url: str) -> str:
+    try:
+        given = conninfo_to_dict(url)
+    except psycopg.Error:
+        raise UserError(_BAD_URL) from None
+    host, port, database = (str(given.get(part, "")) for part in ("host", "port", "dbname"))
+    if "@" in host + database or not re.fullmatch(r"[\d,]*", port):
+        raise UserError(_BAD_URL)
+    return f"postgresql://{host}{':' * bool(port)}{port}/{database}"
+
+
 def _configure(connection: psycopg.Connection[Any]) -> None:
     connection.adapters.register_loader("numeric", _NumberLoader)
     # An acknowledgement promises that the commit is on disk, whatever the server's default is.
     if connection.execute("SHOW synchronous_commit").fetchone() == ("off",):
         connection.execute("SET synchronous_commit = on")
     connection.execute("SET jit = off; SET work_mem = '64MB'; SET timezone = 'UTC'; SET default_statistics_target = 5")
+    connection.execute("; ".join(f"SET tcp_{name} = {value}" for name, value in _KEEPALIVES.items()))
     connection.commit()
 
 

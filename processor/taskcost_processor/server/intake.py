@@ -12,6 +12,7 @@ from typing import NamedTuple
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from taskcost_processor.errors import StoreUnavailable
+from taskcost_processor.ledger.engine import is_postgres
 from taskcost_processor.ledger.store import FOLD_ROWS
 from taskcost_processor.publish.forwarder import Forwarder
 from taskcost_processor.publish.health import Health, log_failure
@@ -39,6 +40,9 @@ class Intake:
         self._waiting: deque[_Waiting] = deque()
         self._arrived = asyncio.Event()
         self._writer = ThreadPoolExecutor(1, "taskcost-writer")
+        # In a shared ledger a fold waits for other processors' turns, and storing need not wait with it.
+        shared = is_postgres(processor.ledger.engine.name)
+        self._folder = ThreadPoolExecutor(1, "taskcost-folder") if shared else self._writer
         self._unfolded_rows = self._held_bytes = 0
         self.healthy = True
         health.held_bytes.set_function(lambda: self._held_bytes)
@@ -86,7 +90,7 @@ class Intake:
     async def fold(self) -> None:
         self._unfolded_rows = 0
         try:
-            await asyncio.get_running_loop().run_in_executor(self._writer, self._processor.ledger.catch_up)
+            await asyncio.get_running_loop().run_in_executor(self._folder, self._fold)
         except Exception:
             self.healthy = False
             raise
@@ -94,6 +98,12 @@ class Intake:
 
     def close(self) -> None:
         self._writer.shutdown()
+        self._folder.shutdown()
+
+    def _fold(self) -> None:
+        if not self.healthy:  # a load balancer now sends nothing that would show the recovery
+            self._processor.ledger.try_writing()
+        self._processor.ledger.catch_up()
 
     async def _store_group(self) -> None:
         group, size, spans = [], 0, 0
@@ -114,6 +124,7 @@ class Intake:
             batch, refused = self._processor.normalise(requests)
             self._processor.ledger.append(batch, self._forwarder.queueing(requests) if self._forwarder else None)
         except StoreUnavailable as error:
+            self.healthy = False
             return [StoreUnavailable(*error.args) for _ in requests]
         except BaseException as error:  # a panic in the decoder is no Exception
             if len(requests) > 1:
