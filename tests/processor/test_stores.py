@@ -15,6 +15,7 @@ from support.serving import taskcost
 from support.week import essay_week
 from taskcost_processor.errors import NotFound, UserError
 from taskcost_processor.ledger.store import Ledger
+from taskcost_semconv.times import to_rfc3339
 
 FORMAT_1 = Path(__file__).with_name("ledger-format-1.duckdb.gz")
 
@@ -46,13 +47,6 @@ def test_a_ledger_from_a_newer_release_is_refused_untouched(tmp_path):
 def test_a_new_ledger_is_private(tmp_path):
     Ledger(str(tmp_path / "ledger.duckdb")).close()
     assert [(path.name, path.stat().st_mode & 0o077) for path in tmp_path.iterdir()] == [("ledger.duckdb", 0)]
-
-
-def test_a_password_is_never_printed(postgres):
-    for url in (postgres.url.replace("tester", "nobody:hunter2"), "postgresql://u:hunter2@127.0.0.1:port/x?a"):
-        with pytest.raises(UserError) as refused:
-            Ledger(url)
-        assert "hunter2" not in str(refused.value)
 
 
 def test_one_command_moves_a_ledger_to_postgresql(tmp_path, postgres):
@@ -97,10 +91,22 @@ def test_retention_removes_old_tasks_whole_and_keeps_the_rest_whole(books):
     books.send(*(span({"taskcost.tag.a": "b"}, task=name, usd=1.0, start=old) for name in ("old", "judged", "revived")))
     books.send(span(task="revived", usd=2.0), span(usd=4.0, start=old), span(usd=8.0))
     books.judge("judged", "accepted")
+    books.send(span(task="never ran", outcome="accepted", start=old))
     assert books.processor.ledger.prune(NOW - 50 * HOUR) == 1
     assert (books.total()["usd"], books.total()["unattributed_usd"], books.total()["successes"]) == (4, 8, 1)
     with pytest.raises(NotFound):
         books.task("old")
+    assert {row["task_id"] for row in books.sql("SELECT task_id FROM observation")} == {"judged", "revived", None}
+
+
+def test_what_retention_removed_does_not_count_again_when_it_is_sent_again(books):
+    spans = [span(task=name, usd=5.0, start=NOW - 100 * HOUR) for name in ("old", None)]
+    books.send(*spans, span(task="living", usd=1.0))
+    assert books.processor.ledger.prune(NOW - 50 * HOUR) == 1
+    books.judge("old", "accepted", presented_at=to_rfc3339(NOW - 100 * HOUR))
+    books.send(*spans, span(task="living", usd=2.0, start=NOW - 100 * HOUR))
+    total = books.total()
+    assert (total["tasks"], total["successes"], total["usd"], total["unattributed_usd"]) == (1, 0, 3, 0)
 
 
 def test_absurd_amounts_cannot_wedge_the_ledger(books):

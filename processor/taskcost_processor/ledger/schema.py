@@ -101,6 +101,7 @@ TABLES = {
     "task_model": pa.schema([*_of(_TEXT, "task_id", "model"), *_of(_BIG, "start_ns", "runs", *SPEND)]),
     "task_tag": pa.schema([*_of(_TEXT, "task_id", "name", "tag"), *_of(_BIG, "start_ns")]),
     "repricing": pa.schema([*_of(_BIG, "at_ns", "calls", "cost_before", "cost_after"), *_of(_TEXT, "prices", "scope")]),
+    "pruned": pa.schema(_of(_BIG, "before_ns")),  # see `retention`
     **followers.TABLES,
 }
 

@@ -10,7 +10,7 @@ from taskcost_processor.ledger import inbox, schema
 from taskcost_processor.ledger.engine import Session, open_engine
 from taskcost_processor.ledger.fold import fold
 from taskcost_processor.ledger.inbox import Batch
-from taskcost_processor.ledger.retention import prune
+from taskcost_processor.ledger.retention import prune, without_forgotten
 
 # Large enough to spread a fold's fixed cost, and small enough to bound its memory and how long it holds up writers.
 FOLD_ROWS = 100_000
@@ -45,6 +45,10 @@ class Ledger:
                 for first in range(0, max(map(len, batch)), FOLD_ROWS):
                     inbox.add(session, Batch._make(part.slice(first, FOLD_ROWS) for part in batch))
 
+    def try_writing(self) -> None:
+        with self.engine.appending() as session:
+            session.run("DELETE FROM inbox WHERE false")
+
     def catch_up(self) -> None:
         """Fold in everything that was appended before this call."""
         with self.engine.reading() as session:
@@ -55,7 +59,7 @@ class Ledger:
                 owed &= {batch_id for batch_id, _ in waiting}
                 if owed:
                     chosen = _first_rows(waiting)
-                    fold(session, inbox.take(session, chosen))
+                    fold(session, without_forgotten(session, inbox.take(session, chosen)))
                     owed -= set(chosen)
 
     def prune(self, before_ns: int) -> int:
