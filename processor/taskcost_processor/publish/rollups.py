@@ -51,18 +51,20 @@ def any_due(session: Session, window_ns: int) -> bool:
 def queue_due(session: Session, window_ns: int, ledger_id: str) -> int:
     """Deals with some of the tasks that are due, in a `writing` session. Returns how many spans it queued."""
     tasks = _take_due(session, _horizon(window_ns))
-    changed = [task for task in tasks if _digest(task) != task["digest"]]
+    earliest = min((task["presented_ns"] for task in tasks), default=0)
+    tags = _by_task(session, "task_tag", "due", earliest)
+    digests = {task["task_id"]: _digest(task, tags[task["task_id"]]) for task in tasks}
+    changed = [task for task in tasks if digests[task["task_id"]] != task["digest"]]
     if not changed:
         return 0
     for task in changed:
-        task.update(revision=(task["revision"] or 0) + 1, digest=_digest(task))
+        task.update(revision=(task["revision"] or 0) + 1, digest=digests[task["task_id"]])
     sent = pa.Table.from_pylist(changed, TABLES["rollup_sent"])
     session.stage("sending", sent.select(["task_id"]))
     session.run("DELETE FROM rollup_sent WHERE task_id IN (SELECT task_id FROM sending)")
     session.insert("rollup_sent", sent)
 
-    earliest = min(task["presented_ns"] for task in changed)
-    runs, tags = (_by_task(session, table, earliest) for table in ("run_total", "task_tag"))
+    runs = _by_task(session, "run_total", "sending", earliest)
     spans = (_span(task, runs[task["task_id"]], tags[task["task_id"]], ledger_id) for task in changed)
     forward_queue.add(session, (_request(run, ledger_id) for run in in_runs(spans)), rollup=True)
     return len(changed)
@@ -87,9 +89,9 @@ def _take_due(session: Session, horizon: int) -> list[Row]:
     )
 
 
-def _by_task(session: Session, table: str, earliest: int) -> dict[str, list[Row]]:
+def _by_task(session: Session, table: str, tasks: str, earliest: int) -> dict[str, list[Row]]:
     grouped = defaultdict(list)
-    query = f"SELECT * FROM {table} WHERE start_ns >= $earliest AND task_id IN (SELECT task_id FROM sending)"
+    query = f"SELECT * FROM {table} WHERE start_ns >= $earliest AND task_id IN (SELECT task_id FROM {tasks})"
     for row in session.rows(f"{query} ORDER BY start_ns", earliest=earliest):
         grouped[row["task_id"]].append(row)
     return grouped
@@ -99,9 +101,10 @@ def _hash(size: int, *parts: object) -> bytes:
     return hashlib.blake2b(orjson.dumps(parts), digest_size=size).digest()
 
 
-def _digest(task: Row) -> int:
-    facts = ("status", "cost", "people_cost", "type", "variant", *_COUNTS)
-    return int.from_bytes(_hash(8, *(task[name] for name in facts)), signed=True)
+def _digest(task: Row, tags: list[Row]) -> int:
+    facts = ("status", "cost", "people_cost", "type", "variant", "value", "criterion", *_COUNTS)
+    labels = sorted((tag["name"], tag["tag"]) for tag in tags)
+    return int.from_bytes(_hash(8, *(task[name] for name in facts), labels), signed=True)
 
 
 def _span(task: Row, runs: list[Row], tags: list[Row], ledger_id: str) -> bytes:

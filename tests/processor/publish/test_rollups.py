@@ -115,3 +115,14 @@ def test_nothing_is_owed_until_someone_forwards_and_then_only_open_windows(new_s
     subscribe(books)
     assert [attributes(rollup)["taskcost.task.id"] for rollup in published(books)] == ["new"]
     books.processor.close()
+
+
+def test_a_new_tag_value_or_criterion_is_published(books):
+    books.send(span({"taskcost.tag.team": "a"}, task="T", usd=1.0, value=1.0))
+    books.judge("T", "accepted", criterion="v1")
+    assert len(published(books)) == 1
+    for later, (name, value) in enumerate({"taskcost.tag.team": "b", "taskcost.task.value": 9.0}.items(), 1):
+        books.send(span({name: value}, task="T", kind="labels", start=NOW - HOUR + later))
+        assert [attributes(rollup)[name] for rollup in published(books)] == [value]
+    books.judge("T", "accepted", criterion="v2")
+    assert [attributes(rollup)["taskcost.outcome.criterion"] for rollup in published(books)] == ["v2"]
