@@ -18,6 +18,7 @@ VOLUME /data
 # These addresses are not loopback, so the processor will not start without TASKCOST_TOKEN.
 ENV PATH=/opt/taskcost/bin:$PATH TASKCOST_HTTP=0.0.0.0:4418 TASKCOST_GRPC=0.0.0.0:4417
 EXPOSE 4417 4418
-HEALTHCHECK CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:4418/healthz')"]
+# A certificate would not be for 127.0.0.1, and this request carries no secret.
+HEALTHCHECK CMD ["python", "-c", "import os, ssl, urllib.request; s = 's' * bool(os.getenv('TASKCOST_TLS_CERT')); urllib.request.urlopen(f'http{s}://127.0.0.1:4418/healthz', context=ssl._create_unverified_context())"]
 ENTRYPOINT ["taskcost"]
 CMD ["serve"]

@@ -33,6 +33,7 @@ spec:
           ports:
             - {name: http, containerPort: 4418}
             - {name: grpc, containerPort: 4417}
+          # With TASKCOST_TLS_CERT, add `scheme: HTTPS` to both.
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

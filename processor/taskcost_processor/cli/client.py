@@ -96,6 +96,8 @@ def _exchange(endpoint: str, method: str, target: str, body: bytes, content_type
         why = getattr(error, "reason", error)
         if untrusted := getattr(why, "verify_message", None):
             raise UserError(f"cannot trust {endpoint} ({untrusted}). Name its authority in SSL_CERT_FILE.") from None
+        if isinstance(why, ConnectionResetError) and endpoint.startswith("http://"):
+            raise UserError(f"{endpoint} hung up. If the processor has --tls-cert, ask for https://.") from None
         raise UserError(
             f"no processor answers at {endpoint} ({why!s:.80}). Start one with `taskcost serve`, "
             f"or open a ledger with --store {DEFAULT_STORE}."

@@ -16,6 +16,8 @@ from taskcost_processor.receive.otlp_json import Converted, to_protobuf
 from taskcost_processor.receive.refusals import Refused
 
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*("\w|\})')
+_WHOLE_LINE = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*("resource[A-Z_].*)?\}\s*')
+_NOT_OTLP = "this is not OTLP, as JSON in UTF-8 or as protobuf. Check the file."
 _COMPRESSED = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
 _PLAIN_PROTOBUF = b"\x0a"
 _LENGTH_BYTES = 4
@@ -28,12 +30,12 @@ def pieces(path: Path) -> Iterator[tuple[str, bytes]]:
             codec = _COMPRESSED.get(file.peek(2)[:2])
             stream = io.BufferedReader(pa.CompressedInputStream(file, codec)) if codec else file
             head = stream.peek(1)
-            if _JSON.match(head):
-                yield from _json(stream)
-            elif head.startswith(_PLAIN_PROTOBUF):
+            if head.startswith(_PLAIN_PROTOBUF) and not _JSON.match(head):
                 yield "", stream.read(MAX_BODY_BYTES + 1)
-            else:
+            elif int.from_bytes(head[:_LENGTH_BYTES]) <= MAX_BODY_BYTES and not _JSON.match(head):
                 yield from _length_prefixed(stream)
+            else:
+                yield from _json(stream)
     except OSError as error:
         raise UserError(f"cannot read it: {error.strerror or error}") from None
 
@@ -52,11 +54,16 @@ def as_protobuf(piece: bytes) -> Converted:
 
 
 def _json(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
-    by_line = False
-    for number, line in enumerate(iter(lambda: stream.readline(MAX_BODY_BYTES + 1), b""), 1):
-        if text := line.strip():
-            by_line = by_line or (text.endswith(b"}") and text.count(b"{") > 1) or text == b"{}"
-            yield (f", line {number}", line) if by_line else ("", line + stream.read(MAX_BODY_BYTES))
+    """A request on each line, of which the first may have been cut; or else one request."""
+    numbered = enumerate(iter(lambda: stream.readline(MAX_BODY_BYTES + 1), b""), 1)
+    lines = ((f", line {number}", line) for number, line in numbered if line.strip())
+    first = list(itertools.islice(lines, 2))
+    if any(_WHOLE_LINE.fullmatch(line) for _, line in first):
+        yield from itertools.chain(first, lines)
+    elif _JSON.match(whole := b"".join(line for _, line in first) + stream.read(MAX_BODY_BYTES)):
+        yield "", whole
+    elif whole:
+        raise UserError(_NOT_OTLP)
 
 
 def _length_prefixed(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
@@ -65,7 +72,7 @@ def _length_prefixed(stream: io.BufferedReader) -> Iterator[tuple[str, bytes]]:
             return
         length = int.from_bytes(prefix)
         if length > MAX_BODY_BYTES:
-            raise UserError("this is not OTLP, as JSON in UTF-8 or as protobuf. Check the file.")
+            raise UserError(_NOT_OTLP)
         piece = stream.read(length)
         if len(piece) < length or len(prefix) < _LENGTH_BYTES:
             raise UserError(f"it ends in the middle of request {number}. Ingest it again once it is complete.")

@@ -76,13 +76,13 @@ class HttpListener:
 
     @web.middleware
     async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        result, allowed = "ok", {}
+        result, allowed, unrouted = "ok", {}, request.match_info.http_exception
         try:
             if request.path != "/healthz":
                 self._access.check_not_from_a_page(request.method, request.content_type, request.headers)
-                only_writes = request.method == "POST" and request.path in _WRITES
-                self._access.check_token(request.headers.get("Authorization"), only_writes=only_writes)
-            if isinstance(unrouted := request.match_info.http_exception, web.HTTPMethodNotAllowed):
+                reads = not unrouted and not (request.method == "POST" and request.path in _WRITES)
+                self._access.check_token(request.headers.get("Authorization"), only_writes=not reads)
+            if isinstance(unrouted, web.HTTPMethodNotAllowed):
                 allowed = {"Allow": unrouted.headers["Allow"]}
                 raise WrongMethod(f"this path takes {allowed['Allow']} only")
             if unrouted:

@@ -33,7 +33,8 @@ class Processor:
             self.prices = PriceBook(prices)
         except PriceFileError as error:
             raise UserError(str(error)) from None
-        self.normalise = Normaliser(self.prices, task_attributes)
+        named = [name.strip() for given in task_attributes for name in given.split(",")]
+        self.normalise = Normaliser(self.prices, list(filter(None, named)))
         self.ledger = Ledger(store, create=create)
 
     def close(self) -> None:

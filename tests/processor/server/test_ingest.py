@@ -45,6 +45,13 @@ def test_every_form_gives_the_same_spans(tmp_path, form):
     assert spans_of(files.as_protobuf(piece).request for _, piece in files.pieces(path)) == spans_of(REQUESTS)
 
 
+@pytest.mark.parametrize("first", [LINES[0][:-9], LINES[0][9:]], ids=["without its end", "without its start"])
+def test_a_damaged_first_line_costs_only_itself(tmp_path, first):
+    (tmp_path / "traces").write_bytes(b"\n".join([first, *LINES[1:]]))
+    result = taskcost("ingest", "traces", "--store=ledger.duckdb", cwd=tmp_path)
+    assert (result.stdout, "traces, line 1: not valid JSON" in result.stderr) == ("Ingested 4 spans.\n", True)
+
+
 def test_through_a_processor_what_can_be_read_is_stored_once_and_the_rest_is_named(running, tmp_path):
     bad_span = json.dumps(as_json(request([span(task="filed 0", usd=-1.0)]))).encode()
     (tmp_path / "a.jsonl").write_bytes(

@@ -46,9 +46,11 @@ def test_the_write_token_only_writes(guarded):
     writer, reader = {"Authorization": f"Bearer {WRITE_TOKEN}"}, {"Authorization": f"bearer {TOKEN}"}
     assert export(guarded, request([span(task="T-1", usd=0.25, input=1)]), **writer).status == 200
     assert ask(guarded, "POST", "/api/outcomes", outcome("T-1"), JSON, **writer).status == 200
-    assert {ask(guarded, "GET", path, **writer).status for path in READS} == {403}
-    for path in ("/api/reprice", "/api/outcomes/import", "/api/outcomes/../reprice"):
+    assert {ask(guarded, "GET", path, **writer).status for path in READS[:-1]} == {403}
+    for path in ("/api/reprice", "/api/outcomes/import"):
         assert ask(guarded, "POST", path, b"", JSON, **writer).status == 403
+    for path in ("/v1/traces/", "/api/outcomes/../reprice"):
+        assert ask(guarded, "POST", path, b"", JSON, **writer).status == 404
     assert ask(guarded, "GET", "/api/tasks/T-1", Host="costs.example.com", **reader).json["status"] == "accepted"
 
 
