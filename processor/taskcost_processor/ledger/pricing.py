@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from taskcost_processor.ledger.packed import unpack
+from taskcost_processor.ledger.packed import BEFORE_NAME, BEFORE_VALUE, unpack
 from taskcost_semconv.cost import Cost
 from taskcost_semconv.pricing import PriceBook
 from taskcost_semconv.usage import Usage
@@ -22,6 +22,8 @@ PRICED_FROM = (
     "output_tokens",
     "reasoning_tokens",
 )
+# Ends the `details` of a call whose cost is another library's reckoning, which the user's own prices beat.
+RECKONED = f"{BEFORE_NAME}reckoned{BEFORE_VALUE}true"
 _MAX_DETAIL = 1e12
 
 

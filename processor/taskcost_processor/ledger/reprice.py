@@ -11,7 +11,7 @@ import pyarrow as pa
 from taskcost_processor.ledger import derive
 from taskcost_processor.ledger.engine import Row, Session
 from taskcost_processor.ledger.pages import pages
-from taskcost_processor.ledger.pricing import PRICED_FROM, price
+from taskcost_processor.ledger.pricing import PRICED_FROM, RECKONED, price
 from taskcost_processor.ledger.schema import OBSERVATION, TOKEN_COSTS, TOKENS
 from taskcost_processor.ledger.store import Ledger
 from taskcost_semconv.attributes import COST_SOURCES
@@ -93,11 +93,13 @@ class Repricing:
 
     def _priced(self, row: Row) -> tuple[Cost, str | None]:
         """A call's new cost; or the one that it has, and why."""
-        if row["source"] == "reported":
+        facts = [row[name] for name in PRICED_FROM]
+        if row["source"] == "reported" and not (
+            (row["details"] or "").endswith(RECKONED) and price(self.book, *facts).source == "custom"
+        ):
             return _held(row), "reported"
         if not row["details"] and not any(row[name] for name in TOKENS):
             return _held(row), "no_usage"
-        facts = [row[name] for name in PRICED_FROM]
         new = price(self.book, *facts)
         if new.source == "unpriced" or new.total > MAX_USD * NANOS_PER_USD:
             return _held(row), "no_price"

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from taskcost_processor.ledger.pricing import PRICED_FROM, price
+from taskcost_processor.ledger.pricing import PRICED_FROM, RECKONED, price
 from taskcost_processor.ledger.schema import TOKEN_COSTS, TOKENS
 from taskcost_processor.receive import vocabulary
 from taskcost_processor.receive.decode import Spans
@@ -86,7 +86,11 @@ def read_costs(
         amounts[:, too_dear] = 0
         parts[:, rows], total[rows] = amounts[:4], amounts.sum(axis=0)
         source[rows] = [names.COST_SOURCES.index(cost.source) for cost in costs]
-    return {"cost": total, **dict(zip(TOKEN_COSTS, parts, strict=True)), "source": _SOURCES.take(source)}
+    details = columns["details"]
+    if (theirs := has_usage & ~given & (source == _REPORTED)).any():
+        details = pc.if_else(theirs, pc.binary_join_element_wise(details.fill_null(""), RECKONED, ""), details)
+    costs_by_kind = dict(zip(TOKEN_COSTS, parts, strict=True))
+    return {"cost": total, **costs_by_kind, "source": _SOURCES.take(source), "details": details}
 
 
 def _decided(priced: Cost, given: bool, total: int, reckoned: int, stated: int) -> Cost:

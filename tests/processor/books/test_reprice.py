@@ -75,6 +75,14 @@ def test_only_apply_list_undoes_an_alias(books):
     assert books.task("1")["usd"] == 36
 
 
+def test_another_librarys_cost_yields_to_own_prices_as_it_does_on_arrival(books):
+    theirs = {"gen_ai.usage.cost": 9.0}
+    books.send(own("1", attributes=theirs), own("2", attributes=theirs, model="gpt-4o"))
+    books.send(own("3", attributes=theirs, usd=7.0))
+    reprice(books, apply_list=True)
+    assert [books.task(name)["usd"] for name in "123"] == [3, 9, 7]
+
+
 def test_only_the_chosen_period_and_models_change(books):
     books.send(own("old", start=NOW - 9 * HOUR), own("new"), own("other", model="other"))
     reprice(books, PRICES + b"[models.other]\ninput = 1\n", since="5h", model="OWN")
