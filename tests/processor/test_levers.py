@@ -98,6 +98,16 @@ def test_a_free_first_model_weighs_steps_alike_and_an_unknown_cost_gives_no_comp
     assert found == [("free", 0.02, 0), ("never", None, 0), ("unpriced", None, 2)]
 
 
+def test_steps_that_fail_or_come_from_a_cache_do_not_skew_the_top_model_alone(books):
+    def failed(model, *costs):
+        told = {"name": "triage", "models": "small > large", "model": model, "result": "error", "first_usd": costs[0]}
+        return [*step("A", *costs)[:-1], event("A", "cascade", **told)]
+
+    books.send(*step("A", 0.001), *step("A", 0.001, 0.02), *failed("large", 0.001, 0.02), *failed("small", 0.001))
+    books.send(*(made for _ in range(9) for made in step("A", 0.0, 0.0)))
+    assert books.report()["levers"]["cascades"][0]["direct_usd"] == 0.08
+
+
 def test_a_lever_belongs_to_the_period_in_which_its_task_was_presented(books):
     def work(task, start):
         cached = span(task=task, provider="openai", model="gpt-4o-2024-08-06", input=1000, cache_read=800, start=start)

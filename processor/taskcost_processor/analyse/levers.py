@@ -76,6 +76,8 @@ def _entries(events: Events) -> dict[str, list[_Entry]]:
         for key in _keys(shape):
             told = shape.attributes
             result = told.get("cascade.result") or told.get("cache.result") or ""
+            if result == "error":  # such a step has been paid for as far as it got
+                result = "top" if told.get("cascade.model") == key[-1].rpartition(" > ")[2] else "accepted"
             flag = result in _HITS or told.get("cascade.escalated") == "true"
             entry = found.setdefault(key, _Entry(key[1:]))
             entry.by_result[result].update(shape.sums)
@@ -151,7 +153,11 @@ def _direct_cost(entry: _Entry, top_cost: int) -> int | None:
     if not top["events"]:
         return None
     usual = ratio(below["amount"] + top["amount"], below["above_zero"] + top["above_zero"]) or 1
-    unseen, seen = (sums["amount"] + usual * (sums["events"] - sums["above_zero"]) for sums in (below, top))
+    # A step that was free, as from a cache, weighs nothing, unless all that reached the top model were.
+    unseen, seen = (
+        sums["amount"] + usual * (sums["without_amount"] if top["above_zero"] else sums["events"] - sums["above_zero"])
+        for sums in (below, top)
+    )
     return top_cost + round(top_cost * unseen / seen)
 
 
