@@ -72,6 +72,13 @@ def _seconds(ttl: float | timedelta) -> float:
     return seconds
 
 
+def _out_of_budget() -> bool:
+    frame = current_frame.get()
+    seats = frame.account.seats if frame.account else ()
+    refused = frame.run is not None and frame.run.ended_reason == "budget_exhausted"
+    return refused or any(book.state.is_tripped(path) for book, path in seats)
+
+
 @dataclass
 class _Policy:
     kind: str
@@ -230,6 +237,8 @@ class _Lookup:
     async def _compute(self, flight: flights.Flight) -> Any:
         with (measured := Measured({})):
             value = await self._call()
+        if _out_of_budget():  # it may have swallowed a refusal, and made do with an answer that suits nobody else
+            return value
         try:
             flight.entry = values.dumps({"usd": measured.usd, "value": value})
         except values.Unsupported as error:

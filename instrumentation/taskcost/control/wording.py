@@ -27,28 +27,13 @@ _PHRASES = [
         (r"(?:(?:can|could|would) you (?:please )?)?(?:tell|show) me(?: about)?|i (?:want|would like) to know", ""),
         (r"what (?:is|are) the (?:steps|way|procedure|process) (?:to|for)|how (?:can|could|to)", "how"),
         (r"is it possible (?:for me )?to|is there a way to|am i able to", "can"),
-        (r"^(?:am|is|are|do|does)", "whether"),  # "am I a member" is not "what is a member"
         (r"how much (?:does|do) (.{1,200}) cost$|how much (?:is|are) (.{1,200})$", r"price of \1\2"),
+        # Only where they open a question: "what does a router do" is not "what is a router".
+        (r"what (?:is|are|do|does)", ""),
+        (r"(how|where|when|why|who) (?:is|are|am|do|does)", r"\1"),
     ]
 ]
-_FILLERS = {
-    "a",
-    "an",
-    "the",
-    "please",
-    "kindly",
-    "hi",
-    "hello",
-    "thanks",
-    "what",
-    "is",
-    "are",
-    "am",
-    "do",
-    "does",
-    "i",
-    "to",
-}
+_FILLERS = {"a", "an", "the", "please", "kindly", "hi", "hello", "thanks", "i"}
 _OWNERS = {"my", "your", "our", "his", "her", "their", "its"}
 _NEGATIONS = {"no", "not", "never", "none", "nobody", "nothing", "neither", "nor", "without", "except", "unless", "non"}
 _SYNONYMS = {"purchase": "buy", "cost": "price", "modify": "change", "parcel": "package", "e-mail": "email"}

@@ -338,3 +338,18 @@ def test_processes_share_one_flight_and_take_over_from_a_killed_leader(redis_url
 def test_misuse_is_refused_when_the_function_is_decorated(misuse, message):
     with pytest.raises((TypeError, ValueError), match=message):
         misuse()
+
+
+def test_an_answer_made_do_with_after_a_trip_is_not_kept(recorded):
+    @cached_subtask("answer", ttl=600, fresh=bool, scope="everyone")
+    def answer():
+        try:
+            with taskcost.branch("inner"), taskcost.tool("look-up"):
+                return "found"
+        except taskcost.BudgetExceeded:
+            return "sorry"
+
+    with taskcost.task(budget=taskcost.Budget(steps=0)), taskcost.branch("outer"):
+        assert answer() == "sorry"
+    with taskcost.task():
+        assert answer() == "found"

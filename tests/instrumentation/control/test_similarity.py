@@ -51,6 +51,9 @@ OTHER_WORDS = [
     ("What is the price for men's boots?", "How much do women's boots cost?"),
     ("What is my email address?", "What is your email address?"),
     ("Am I a premium member?", "What is a premium member?"),
+    ("How do I change to the annual plan?", "How do I change the annual plan?"),
+    ("How do I transfer to my account?", "How do I transfer my account?"),
+    ("What does a router do?", "What is a router?"),
     ("Can I cancel my order?", "Did I cancel my order?"),
     ("Book a table for two people", "Book a table for three people"),
     ("Convert 100 $ to yen", "Convert 100 € to yen"),
@@ -105,7 +108,7 @@ def test_a_threshold_alone_would_serve_every_near_miss(embed):
 
     near_misses = OTHER_PARTICULARS + OTHER_WORDS
     served = sum(cosine(*pair) >= THRESHOLD for pair in near_misses)
-    assert served == len(near_misses) == 23
+    assert served == len(near_misses) == 26
 
 
 def test_by_default_a_reworded_question_is_a_hit_and_no_near_miss_is_at_any_threshold(embed):
