@@ -45,11 +45,11 @@ def _observe(request: Request, frame: Frame, attributes: dict[str, Any]) -> None
     new, model, labels = _print(request.body), (request.provider, request.model), frame.task.labels
     if not new.messages:
         return
+    # Tools and a system prompt can be shared with other runs of this kind, and are all that a first call can share.
+    kind = (labels.get(names.TASK_TYPE), labels.get(names.TASK_VARIANT), frame.run.attributes.get(names.RUN_BRANCH))
+    part = _broken_head(new, _remember((kind, model), new._replace(messages=(), first_number=0)))
     if earlier := _remember((frame.run.id, model), new):
-        part = _broken_part(new, earlier)
-    else:  # a run's first call can share only its tools and system prompt, with other runs of its kind
-        kind = (labels.get(names.TASK_TYPE), labels.get(names.TASK_VARIANT), frame.run.attributes.get(names.RUN_BRANCH))
-        part = _broken_head(new, _remember((kind, model), new._replace(messages=(), first_number=0)))
+        part = _broken_part(new, earlier, head_is_new=part is not None)
     if part:
         attributes[_BROKEN_BY] = part
 
@@ -69,14 +69,15 @@ def _broken_head(new: _Print, earlier: tuple[_Print, ...]) -> str | None:
     return "system" if any(old.tools == new.tools for old in earlier) else "tools"
 
 
-def _broken_part(new: _Print, earlier: tuple[_Print, ...]) -> str | None:
+def _broken_part(new: _Print, earlier: tuple[_Print, ...], head_is_new: bool) -> str | None:
     """A run may hold several conversations. This request goes on with the one that has most messages in common."""
     messages = set(new.messages)
     old = max(earlier, key=lambda old: (len(messages.intersection(old.messages)), old[:2] == new[:2]))
     if messages.isdisjoint(old.messages):
         return None
     if head := _broken_head(new, (old,)):
-        return head
+        # One message under a prompt that is in use elsewhere is another step, not this conversation gone on.
+        return head if head_is_new or len(old.messages) > 1 else None
     # A last message is often replaced, by the next question or a fresh note, at no loss to what came before it.
     for number, (was, now) in enumerate(zip(old.messages[:-1], new.messages, strict=False), new.first_number):
         if was != now:

@@ -123,3 +123,14 @@ def test_nothing_is_watched_until_asked():
         stable_first("anthropic", CLAUDE, ttl="2h")
     stable_first("openai", GPT), stable_first("openai", GPT)
     assert len(call.observers) == 1
+
+
+def test_two_constant_prompts_over_one_message_are_no_break_once_both_are_known(recorded, provider):
+    watch_prefixes()
+    client = provider.anthropic()
+    for ticket in "abc":
+        with taskcost.task():
+            for system in ("Classify.", "Answer."):
+                question = [{"role": "user", "content": ticket}]
+                client.messages.create(model=CLAUDE, max_tokens=9, system=system, messages=question)
+    assert broken(recorded)[2:] == [None] * 4
