@@ -17,6 +17,7 @@ from taskcost import faults
 from taskcost.context.binding import Binding
 from taskcost.context.handle import Task
 from taskcost.context.state import OUTSIDE, Frame, current_frame
+from taskcost.control.budget import BudgetExceeded, hook_finished
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -77,7 +78,10 @@ class Scope:
         self._release(entry)
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.__exit__(kind, error, traceback)
+        try:
+            await hook_finished(error)
+        finally:
+            self.__exit__(kind, error, traceback)
 
     def __call__(self, function: Function) -> Function:
         if isinstance(function, type | staticmethod | classmethod) or not callable(function):
@@ -177,7 +181,11 @@ class Scope:
 
     async def _awaiting(self, work: Callable[[], Awaitable[Any]]) -> Any:
         with self._ending(), _Steps(self):
-            return await work()
+            try:
+                return await work()
+            except BudgetExceeded as trip:
+                await hook_finished(trip)
+                raise
 
     def _around_generator(self, function: Callable[..., Generator[Any, Any, Any]]) -> Callable[..., Any]:
         def in_scope(*arguments: Any, **keywords: Any) -> Generator[Any, Any, Any]:

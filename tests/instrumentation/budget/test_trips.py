@@ -1,5 +1,6 @@
 """One ceiling for each task, and what happens when it is reached."""
 
+import asyncio
 import contextlib
 import gc
 import pickle
@@ -198,6 +199,28 @@ def test_an_async_hook_runs_for_a_sync_caller(recorded):
     with taskcost.task(budget=Budget(steps=0, on_trip=escalate)):
         steps_allowed()
     assert seen == ["steps"]
+
+
+@pytest.mark.parametrize("decorated", [False, True])
+def test_an_async_hook_that_sync_code_starts_is_awaited_by_its_scope(recorded, decorated):
+    done = []
+
+    async def escalate(trip):
+        await asyncio.sleep(0.01)
+        done.append(trip.dimension)
+
+    async def work():
+        with taskcost.tool("t"):
+            pass
+
+    async def within():
+        async with scope:
+            await work()
+
+    scope = taskcost.task(budget=Budget(steps=0, on_trip=escalate))
+    with pytest.raises(BudgetExceeded):
+        asyncio.run(scope(work)() if decorated else within())
+    assert done == ["steps"]
 
 
 def test_an_account_is_forgotten_after_the_window(recorded, monkeypatch):
