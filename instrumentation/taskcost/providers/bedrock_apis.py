@@ -24,7 +24,7 @@ def read_tier(service_tier: Any, latency: Any) -> str | None:
     return "optimized" if latency == "optimized" else None if service_tier == "default" else text(service_tier)
 
 
-def _converse_tier(given: Fields) -> str | None:
+def converse_tier(given: Fields) -> str | None:
     return read_tier(
         fields(given.get("serviceTier")).get("type"), fields(given.get("performanceConfig")).get("latency")
     )
@@ -34,7 +34,7 @@ class Converse(Api):
     output_limit_keys = ("maxTokens",)
 
     def read_request(self, request: Request) -> None:
-        request.tier = _converse_tier(request.body)
+        request.tier = converse_tier(request.body)
 
     def read(self, body: Any, reply: Reply) -> None:
         answer = fields(body)
@@ -49,7 +49,7 @@ class Converse(Api):
             count(given.get("cacheWriteInputTokens")),
             count(given.get("cacheReadInputTokens")),
             count(given.get("outputTokens")),
-            tier=_converse_tier(answer),
+            tier=converse_tier(answer),
         )
         # botocore up to 1.37 drops the cache counts, which then show only in the total.
         if (unexplained := count(given.get("totalTokens")) - reply.usage.tokens) > 0:

@@ -18,7 +18,7 @@ from taskcost.metering.call import begin, begin_async
 from taskcost.metering.exchange import Fields
 from taskcost.patching import Patch
 from taskcost.providers.litellm_apis import ENTRY_POINTS, NATIVE_ROUTES, POLLS
-from taskcost.providers.litellm_attempt import Attempt, Entry
+from taskcost.providers.litellm_attempt import Attempt, Entry, run_hooks
 from taskcost.providers.litellm_trips import carry, carry_async, carrying
 from taskcost.providers.passage import Passage, under_way
 
@@ -29,8 +29,10 @@ def _meter_entry_point(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict
     """The decorator shows its function to this before every call, and the first time it is swapped for a wrapper."""
     try:
         if args[0] not in _seen and not isinstance(args[0], wrapt.FunctionWrapper):
-            _wrap_inside_decorator(args[0])
-            _seen.add(args[0])
+            # Async entry points reach `completion` by a way through its decorator that does not come here.
+            for function in {args[0], inspect.unwrap(sys.modules["litellm.main"].completion)} - _seen:
+                _wrap_inside_decorator(function)
+                _seen.add(function)
     except Exception:
         faults.note("patching litellm")
     return wrapped(*args, **kwargs)
@@ -118,6 +120,8 @@ async def _retry_async(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs:
 
 PATCHES = (
     Patch("litellm.utils", "print_args_passed_to_litellm", _meter_entry_point),
+    Patch("litellm.litellm_core_utils.litellm_logging", "Logging.pre_call", run_hooks),
+    Patch("litellm.litellm_core_utils.litellm_logging", "Logging.post_call", run_hooks),
     Patch("litellm.rust_bridge.dispatch", "PublicDispatch.run", _run),
     Patch("litellm.rust_bridge.dispatch", "PublicDispatch.arun", _run_async),
     Patch("litellm.rust_bridge.host.callbacks_legacy_python", "finalize", _note_cache_hit),

@@ -9,7 +9,7 @@ from typing import Any
 from taskcost import faults
 from taskcost.metering.exchange import Api, Fields, Reply, Request, Unmetered, count, fields, items, text
 from taskcost.providers import anthropic, google_apis, openai, openai_media
-from taskcost.providers.bedrock_apis import model_id
+from taskcost.providers.bedrock_apis import converse_tier, model_id
 from taskcost.providers.hosts import host_at
 from taskcost_semconv.usage import Usage
 
@@ -51,6 +51,7 @@ _SENT = (
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of", "thinking", "config"),
     *("service_tier", "speed", "inference_geo", "previous_response_id", "conversation", "data_sources", "background"),
     *("generation_config", "previous_interaction_id", "stream_options", "modalities", "response_modalities"),
+    *("serviceTier", "performanceConfig", "guardrailConfig"),
 )
 
 
@@ -76,7 +77,8 @@ def describe(api: Api, given: Fields) -> Request:
         is_claude = "claude" in (model or "") and location != "global"
         region = location if is_claude else google_apis.priced_region(location, model)
     body = {key: given[key] for key in _SENT if given.get(key) is not None}
-    return Request(api, provider, model, body, bool(given.get("stream")), None, region, assumed)
+    tier = converse_tier(body) if provider == "aws.bedrock" else None
+    return Request(api, provider, model, body, bool(given.get("stream")), tier, region, assumed)
 
 
 def uses_fallbacks(given: Fields) -> bool:
@@ -104,7 +106,11 @@ def _resolved(model: str, seller: str | None, base: str | None) -> tuple[str | N
 
 
 def amend_reply(request: Request, reply: Reply) -> None:
-    """Takes out what litellm has put into a reply that the provider did not."""
+    """Takes out what litellm has put into a reply that the provider did not, and puts back what it has dropped."""
+    if request.provider == "aws.bedrock" and (usage := reply.usage):
+        usage.tier = usage.tier or request.tier
+        if "guardrailConfig" in request.body:  # which has no rate, so the cost is marked estimated
+            usage.details = {**(usage.details or {}), "guardrails": 1}
     if (reply.provider or request.provider) not in _REPORT_COST:
         reply.reported_nanos = None
     if reply.model and request.model and reply.model.endswith(f"/{request.model}"):

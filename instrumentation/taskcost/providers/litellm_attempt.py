@@ -104,7 +104,11 @@ class Attempt(Passage):
             result, self.result = self.result, None
             return result
         self.over = True
-        return super().answered()
+        try:
+            return super().answered()
+        finally:
+            if self.over:  # a copied context can keep this for ever, and the arguments lead to the stream
+                self.args, self.kwargs, self._given = (), {}, {}
 
     def _is_a_later_reply(self) -> bool:
         ids = {later.call.reply.id for later in self._later if hasattr(later, "call")} - {None}
@@ -175,9 +179,19 @@ def _refuses_usage(error: Exception) -> bool:
     return getattr(error, "status_code", None) in (400, 422) and "stream_options" in str(error)
 
 
+def run_hooks(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A call that the application's own hook makes does not carry litellm's request."""
+    token = under_way.set(None)
+    try:
+        with _metered_here(False):
+            return wrapped(*args, **kwargs)
+    finally:
+        under_way.reset(token)
+
+
 @contextmanager
-def _metered_here() -> Iterator[None]:
-    token = metered_above.set(True)
+def _metered_here(here: bool = True) -> Iterator[None]:
+    token = metered_above.set(here)
     try:
         yield
     finally:

@@ -4,9 +4,11 @@ import asyncio
 import copy
 import gc
 import inspect
+import subprocess
 import sys
 
 import litellm
+import openai
 import pytest
 from litellm import completion as imported_before_instrument
 
@@ -14,7 +16,7 @@ import taskcost
 from support import cloud_cases, provider
 from support.cloud_cases import PRICED_AT, differences, endless, recorded_cases
 from support.clouds import GEMINI, GEMINI_USD, SONNET, SONNET_USD, Answer, standard_answer
-from support.needs import free_port
+from support.needs import eventually, free_port
 from support.provider import CLAUDE, CLAUDE_USD, GPT, GPT_USD, HELLO
 from support.sdks import both_ways, cost, costs, each, got, price_as_of, tokens
 
@@ -326,10 +328,11 @@ def test_a_batch_and_a_list_of_deployments_count_each_request(cloud, recorded):
 async def test_a_call_that_a_callback_makes_counts_beside_the_one_it_watches(cloud, recorded, asynchronous):
     def judge(details):
         if details["log_event_type"] == "post_api_call":
-            litellm.completion(**at(cloud), messages=HELLO)
+            litellm.completion(**at(cloud, "gcp.gemini"), messages=HELLO)
 
     await got(entry("completion", asynchronous)(**at(cloud, "anthropic"), messages=HELLO, logger_fn=judge))
-    assert costs(recorded) == [(GPT_USD, "listed"), (CLAUDE_USD, "listed")]
+    judged = len(cloud.seen) - 1  # litellm may call back more than once
+    assert judged and costs(recorded) == [(GEMINI_USD, "listed")] * judged + [(CLAUDE_USD, "listed")]
 
 
 def test_a_deployment_is_priced_as_its_base_model_before_it_is_sent(cloud, recorded):
@@ -455,3 +458,52 @@ def test_a_cost_that_the_provider_reports_is_kept(cloud, recorded, stream):
     cloud.answer = lambda path, body: provider.chat(body | always, usage)
     list(litellm.completion(**at(cloud) | {"model": "openrouter/openai/gpt-4o"}, messages=HELLO, stream=stream))
     assert (costs(recorded), recorded.calls[0]["gen_ai.provider.name"]) == ([(0.25, "reported")], "openrouter")
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        {"performanceConfig": {"latency": "optimized"}},
+        {"guardrailConfig": {"guardrailIdentifier": "g", "guardrailVersion": "1"}},
+    ],
+)
+@pytest.mark.parametrize("stream", [False, True])
+def test_bedrock_terms_with_no_rate_make_the_cost_an_estimate(cloud, recorded, terms, stream):
+    list(litellm.completion(**at(cloud, "aws.bedrock"), **terms, messages=HELLO, stream=stream))
+    assert costs(recorded) == [(SONNET_USD, "estimated")]
+
+
+@pytest.mark.parametrize("hook", ["log_pre_api_call", "log_post_api_call"])
+def test_a_call_that_a_hook_makes_counts_too(cloud, recorded, monkeypatch, hook):
+    def moderate(*arguments, **keywords):
+        client = openai.OpenAI(base_url=cloud.url, api_key="fake")
+        client.chat.completions.create(model=GPT, messages=HELLO)
+
+    logger = type("Moderator", (litellm.integrations.custom_logger.CustomLogger,), {hook: moderate})()
+    monkeypatch.setattr(litellm, "input_callback", [logger])
+    litellm.completion(**at(cloud, "anthropic"), messages=HELLO)
+    assert len(recorded.calls) == len(cloud.seen)
+    assert costs(recorded) == [(GPT_USD, "listed"), (CLAUDE_USD, "listed")]
+
+
+def test_a_dropped_stream_is_not_kept_alive(cloud, recorded):
+    stream = litellm.completion(**at(cloud), messages=HELLO, stream=True)
+    next(stream)
+    del stream
+    eventually(lambda: gc.collect() >= 0 and recorded.calls)
+    assert len(recorded.calls) == 1
+
+
+def test_a_translated_stream_is_exact_as_a_processs_first_call(cloud):
+    source = f"""
+import asyncio, litellm, taskcost
+taskcost.instrument()
+async def main():
+    with taskcost.task() as task:
+        async for _ in await litellm.atext_completion(**{at(cloud, "anthropic")}, prompt="Hello", stream=True):
+            pass
+    print(task.spent.usd)
+asyncio.run(main())
+"""
+    printed = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, check=True).stdout
+    assert float(printed) == CLAUDE_USD
