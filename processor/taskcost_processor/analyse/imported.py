@@ -16,20 +16,24 @@ from taskcost_processor.ledger.verdicts import holding_verdicts
 from taskcost_semconv.attributes import VERDICTS
 
 _MOST_LISTED = 1000
-_NO_TASK = "NOT EXISTS (SELECT 1 FROM task_total t WHERE t.task_id = offered.task_id)"
 
 
 def new_outcomes(session: Session, outcomes: pa.Table) -> tuple[pa.Table, dict[str, Any]]:
     """The outcomes that the ledger lacks, and an account of them all."""
     rows = outcomes.select(["id", "task_id", "verdict"]).append_column("place", pa.array(np.arange(len(outcomes))))
     session.stage("offered", rows.append_column("presented", outcomes["presented_ns"].is_valid()))
+    session.stage(
+        "taskless",
+        """SELECT f.place, f.task_id, f.verdict, f.presented
+           FROM offered f LEFT JOIN task_total t ON t.task_id = f.task_id WHERE t.task_id IS NULL""",
+    )
     _refuse_doubles(session)
     known = session.table("SELECT id FROM outcome WHERE id IN (SELECT id FROM offered)")["id"].to_numpy()
     ids, first = np.unique(outcomes["id"].to_numpy(), return_index=True)
     new = outcomes.take(np.sort(first[~np.isin(ids, known, assume_unique=True)]))
     unmatched = session.rows(
-        f"""SELECT task_id, verdict, count(*) OVER () AS total FROM offered
-            WHERE NOT presented AND {_NO_TASK} ORDER BY place LIMIT {_MOST_LISTED}"""
+        f"""SELECT task_id, verdict, count(*) OVER () AS total FROM taskless
+            WHERE NOT presented ORDER BY place LIMIT {_MOST_LISTED}"""
     )
     counts = {each["values"]: each["counts"] for each in pc.value_counts(outcomes["verdict"]).to_pylist()}
     similar = similar_tasks(session, [row["task_id"] for row in unmatched])
@@ -50,10 +54,10 @@ def new_outcomes(session: Session, outcomes: pa.Table) -> tuple[pa.Table, dict[s
 
 def _refuse_doubles(session: Session) -> None:
     """A misspelt id is harmless until it makes a task. Then its ticket counts twice."""
-    if not session.rows(f"SELECT 1 FROM offered WHERE presented AND {_NO_TASK} LIMIT 1"):
+    if not session.rows("SELECT 1 FROM taskless WHERE presented LIMIT 1"):
         return
-    unnamed = "NOT EXISTS (SELECT 1 FROM offered WHERE offered.task_id = t.task_id)"
-    for row in doubles(session, f"offered WHERE {_NO_TASK}", 1, unnamed):
+    unnamed = "NOT EXISTS (SELECT 1 FROM offered WHERE offered.task_id = alike.similar_task)"
+    for row in doubles(session, "taskless", 1, unnamed):
         raise UserError(
             f"the row with the id {row['task_id']!r:.60} matches no task, but there is a task "
             f"{row['similar_task']!r:.60} (ids like it: {row['total']:,}). The file makes tasks of tickets that no "
@@ -72,10 +76,11 @@ def _overruled(session: Session, outcomes: pa.Table) -> list[Row]:
         return []
     columns = ", ".join(OUTCOME.names)
     session.stage("disputed", outcomes.filter(pc.is_in(outcomes["task_id"], contested["task_id"])))
+    session.stage("recorded", f"SELECT {columns} FROM outcome WHERE task_id IN (SELECT task_id FROM disputed)")
     session.stage(
         "together",
-        f"""SELECT {columns} FROM outcome WHERE task_id IN (SELECT task_id FROM disputed) UNION ALL
-            SELECT {columns} FROM disputed WHERE NOT EXISTS (SELECT 1 FROM outcome WHERE outcome.id = disputed.id)""",
+        f"""SELECT {columns} FROM recorded UNION ALL
+            SELECT {columns} FROM disputed WHERE NOT EXISTS (SELECT 1 FROM recorded WHERE recorded.id = disputed.id)""",
     )
     return session.rows(
         f"""SELECT task_id, told.verdict AS outcome, held.verdict AS status, count(*) OVER () AS total

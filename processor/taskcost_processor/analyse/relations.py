@@ -44,16 +44,13 @@ def _known(amount: str, unpriced: str) -> tuple[str, pa.DataType]:
     return f"CASE WHEN NOT ({unpriced}) THEN {amount} END", DOLLARS
 
 
-def _tags(table: str) -> str:
-    """The task's, in the form of `packed`."""
-    return f"(SELECT string_agg(chr(30) || name || chr(31) || tag, '') FROM task_tag WHERE task_id = {table}.task_id)"
-
-
 def _of_task(name: str, tasks_own: str) -> Columns:
     """A report goes by the task's labels, so a call has its own only outside any task."""
     return {name: (f"CASE WHEN task_id IS NULL THEN {name} ELSE {tasks_own} END", _TEXT)}
 
 
+# In the form of `packed`. Citus can read them only beside `task_total`, which is sharded alike.
+_TAGS = "(SELECT string_agg(chr(30) || name || chr(31) || tag, '') FROM task_tag WHERE task_id = task_total.task_id)"
 _EXACTNESS = ("calls", "unpriced_calls", "estimated_calls")
 _UNPRICED = "coalesce(source, '') = 'unpriced' AND cost = 0"
 _RELATIONS = {
@@ -92,7 +89,7 @@ _RELATIONS = {
             "last_active_at": ("last_ns", TIME),
             "trace_id": ("trace_id", _TEXT),
             "status": (STATUS, _TEXT),
-            "tags": (_tags("task_total"), _TEXT),
+            "tags": (_TAGS, _TEXT),
         },
         "task_total WHERE true",
         "presented_ns",
@@ -116,11 +113,13 @@ _RELATIONS = {
             "source": ("source", _TEXT),
             **_of_task("type", "task_type"),
             **_of_task("variant", "task_variant"),
-            **_of_task("tags", _tags("observation")),
+            **_of_task("tags", "task_tags"),
             "trace_id": ("trace_id", _TEXT),
         },
-        f"""observation LEFT JOIN (SELECT task_id, type AS task_type, variant AS task_variant FROM task_total) t
-            USING (task_id) WHERE {BILLED}""",
+        f"""observation LEFT JOIN (
+                SELECT task_id, type AS task_type, variant AS task_variant, {_TAGS} AS task_tags FROM task_total
+                WHERE presented_ns < $until AND last_ns >= $since
+            ) t USING (task_id) WHERE {BILLED}""",
         "start_ns",
         "id",
         f"SELECT start_ns AS ns, 1 AS rows_at FROM observation WHERE {BILLED}",

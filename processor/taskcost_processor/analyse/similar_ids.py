@@ -22,16 +22,20 @@ def similar_tasks(session: Session, ids: list[str]) -> dict[str, str]:
 
 
 def doubles(session: Session, ids: str, most: int, among: str = "true", **parameters: object) -> list[Row]:
-    """The rows of `ids` that seem to be another spelling of an agent's task `t` that meets `among`, with their `total`.
+    """The rows of `ids` that seem to be another spelling of an agent's `similar_task`, with their `total`.
 
-    Two different prefixes, as in SUP-2 and BILL-2, are taken for two tickets.
+    Only pairs that meet `among` count. Two different prefixes, as in SUP-2 and BILL-2, are taken for two tickets.
     """
     _seek(session, ids, **parameters)
     own, its = (f"regexp_replace(lower({name}.task_id), '[^a-z]', '', 'g')" for name in "st")
+    session.stage(
+        "alike",
+        f"""SELECT t.task_id AS similar_task, s.task_id FROM {_PAIRS}
+            WHERE t.start_ns IS NOT NULL AND ({own} LIKE '%' || {its} OR {its} LIKE '%' || {own})""",
+    )
     return session.rows(
-        f"""SELECT s.task_id, min(t.task_id) AS similar_task, count(*) OVER () AS total FROM {_PAIRS}
-            WHERE t.start_ns IS NOT NULL AND {among} AND ({own} LIKE '%' || {its} OR {its} LIKE '%' || {own})
-            GROUP BY s.task_id ORDER BY s.task_id LIMIT {most}"""
+        f"""SELECT task_id, min(similar_task) AS similar_task, count(*) OVER () AS total FROM alike
+            WHERE {among} GROUP BY task_id ORDER BY task_id LIMIT {most}"""
     )
 
 

@@ -17,6 +17,7 @@ from taskcost_processor.errors import UserError
 from taskcost_processor.ledger import pages
 from taskcost_processor.publish.export import write
 from taskcost_processor.receive.helpdesk.formulas import unguarded
+from taskcost_semconv.times import to_rfc3339
 
 
 def as_csv(books, relation, **parameters):
@@ -68,6 +69,17 @@ def test_calls_and_tasks_have_the_labels_that_the_report_goes_by(books):
 
     assert labels("task") == [("refund", "v2", '{"team":"ship","tier":"gold"}'), ("", "", "")]
     assert labels("calls") == [*labels("task"), ("", "v1", '{"team":"batch"}')]
+
+
+@pytest.mark.parametrize("hours_ago", [9, 6, 3])
+def test_a_call_has_its_tasks_labels_in_a_period_that_holds_only_part_of_the_task(books, hours_ago):
+    books.send(
+        span({"taskcost.tag.team": "ship"}, task="1", type="refund", usd=1.0, start=NOW - 9 * HOUR, seconds=0),
+        *(span(task="1", usd=1.0, start=NOW - hours * HOUR, seconds=0) for hours in (6, 3)),
+    )
+    start = NOW - hours_ago * HOUR
+    rows = as_csv(books, "calls", since=to_rfc3339(start), until=to_rfc3339(start + SECOND))
+    assert [(row["type"], row["tags"]) for row in rows] == [("refund", '{"team":"ship"}')]
 
 
 @pytest.mark.parametrize("relation", ["agent_run", "task"])
