@@ -192,8 +192,7 @@ class BodyMeter(StreamMeter):
             self._ready += event
 
     def _give(self, event: bytes) -> None:
-        reply = self.call.reply
-        self._ready += b"".join(self._due(event)) if reply.last_events or reply.stopped_at is not None else event
+        self._ready += b"".join(self._due(event)) if self.call.reply.may_be_ending else event
 
     def _take_aws_events(self, chunk: bytes) -> None:
         try:

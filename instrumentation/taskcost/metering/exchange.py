@@ -32,6 +32,11 @@ class Reply:
     background_since_ns: int | None = None  # set where the work goes on at the provider, and is fetched later by `id`
     notes: list[Any] | None = None  # the adapter's own, from one event of a stream for a later one
 
+    @property
+    def may_be_ending(self) -> bool:
+        """Whether any event of the stream could now be its last."""
+        return self.last_events > 0 or self.stopped_at is not None
+
 
 class Api:
     """One billable endpoint's shapes. Adapters only read: spans, streams, budgets and prices are not their concern."""

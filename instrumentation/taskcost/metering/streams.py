@@ -134,7 +134,7 @@ class StreamMeter:
                     reply.output_characters += length
                 elif not self.shows(event):
                     continue
-                elif reply.last_events or reply.stopped_at is not None:
+                elif reply.may_be_ending:
                     length_of = _no_shortcut
                     yield from self._due(event)
                     continue
@@ -160,7 +160,7 @@ class StreamMeter:
                     reply.output_characters += length
                 elif not self.shows(event):
                     continue
-                elif reply.last_events or reply.stopped_at is not None:
+                elif reply.may_be_ending:
                     length_of = _no_shortcut
                     events_due = self._due(event)
                     await self.escalated()

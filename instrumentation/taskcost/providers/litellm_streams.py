@@ -113,8 +113,7 @@ class _Meter(StreamMeter):
             self._taken_up = True
             self._pass_to_caller()
         self.shows(event)
-        reply = self.call.reply
-        if not reply.last_events and reply.stopped_at is None:
+        if not self.call.reply.may_be_ending:
             return True
         self.ready += self._due(event)
         return False

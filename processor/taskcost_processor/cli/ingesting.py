@@ -15,6 +15,7 @@ from taskcost_processor.cli.client import Client, print_json
 from taskcost_processor.errors import UserError
 from taskcost_processor.ledger.engine import Session
 from taskcost_processor.ledger.stretches import observations_near
+from taskcost_processor.publish.formats import counted
 from taskcost_processor.publish.selection import in_runs
 from taskcost_processor.receive import files, wire
 from taskcost_processor.receive.limits import check_protobuf
@@ -35,7 +36,7 @@ class _Tally:
     def refuse(self, where: str, refused: Refused) -> None:
         if refused.spans:
             self.refused_spans += refused.spans
-            self.problems.append(f"{where}: {_spans(refused.spans)} refused: {refused.message}")
+            self.problems.append(f"{where}: {counted(refused.spans, 'span')} refused: {refused.message}")
 
 
 def ingest_files(
@@ -56,12 +57,12 @@ def ingest_files(
         print_json(asdict(tally))
     elif tally.kept_spans:
         print(
-            f"Read {_spans(tally.spans)}. The ledger already had {tally.kept_spans:,}, and --prices and "
+            f"Read {counted(tally.spans, 'span')}. The ledger already had {tally.kept_spans:,}, and --prices and "
             "--task-attribute change no stored span. Use `taskcost reprice` for prices, and a new --store for tasks."
         )
     elif tally.spans or not tally.problems:
         skipped = f" Requests of metrics or logs passed over: {tally.skipped_requests:,}."
-        print(f"Ingested {_spans(tally.spans)}.{skipped if tally.skipped_requests else ''}")
+        print(f"Ingested {counted(tally.spans, 'span')}.{skipped if tally.skipped_requests else ''}")
     if tally.problems:
         more = [f"and {len(tally.problems) - _MOST_PROBLEMS:,} more"] * (len(tally.problems) > _MOST_PROBLEMS)
         sys.exit("\n".join(f"taskcost: {problem}" for problem in tally.problems[:_MOST_PROBLEMS] + more))
@@ -117,7 +118,3 @@ def _stored(session: Session, observations: pa.Table) -> int:
     session.stage("arriving", observations.select(["id"]))
     starts = observations["start_ns"].to_numpy()
     return len(session.table(observations_near(starts, 0, "id", "id IN (SELECT id FROM arriving)")))
-
-
-def _spans(count: int) -> str:
-    return f"{count:,} span{'s' * (count != 1)}"

@@ -26,7 +26,7 @@ ITEMISED = 32  # a total whose task or run has spend of its own
 # The spend on a task's or a run's own span is kept as a call, with one of these as its `tool`.
 TOTALS = {"task": "(task total)", "run": "(run total)"}
 # How far apart two spans of one trace, or a total and its calls, may start and still be connected.
-REACH = 48 * HOUR
+TRACE_REACH = 48 * HOUR
 
 # What libraries put around a model's name: a provider or region before it, and a date or version after it.
 _AROUND_A_NAME = re.compile(r"^(.*/)?([a-z_-]+[.:](?!latest)(?=[a-z]))*|[-@:](latest|preview|\d{3,}|v\d:\d)\b.*")
@@ -151,7 +151,7 @@ def _drop_totals(
             for key in scopes(report):
                 within[key].append(report)
     for total in (report for report in reports if report.is_total):
-        parts = [part for part in within[scope(total)] if abs(part.start_ns - total.start_ns) <= REACH]
+        parts = [part for part in within[scope(total)] if abs(part.start_ns - total.start_ns) <= TRACE_REACH]
         if any(part.calls and bool(part.evaluator) == bool(total.evaluator) for part in parts) or _is_sum(total, parts):
             total.dropped |= reason
 

@@ -7,9 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from taskcost_processor.ledger import followers, rollup, verdicts
-from taskcost_processor.ledger.counting import SUPERSEDED
+from taskcost_processor.ledger.counting import SUPERSEDED, TRACE_REACH
 from taskcost_processor.ledger.engine import Session
-from taskcost_processor.ledger.linking import TRACE_REACH
 from taskcost_processor.ledger.schema import OBSERVATION, RUN_TOTAL, SPEND, TASK_SPANS, TASK_VERDICT, TIMES, WORK_COSTS
 from taskcost_processor.ledger.stretches import observations_within
 

@@ -17,14 +17,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from taskcost_processor.ledger import counting
-from taskcost_processor.ledger.counting import TOTALS, Report
+from taskcost_processor.ledger.counting import TOTALS, TRACE_REACH, Report
 from taskcost_processor.ledger.engine import Session
 from taskcost_processor.ledger.schema import NAMED, OBSERVATION
 from taskcost_processor.ledger.stretches import observations_near
 from taskcost_semconv.times import HOUR, LATEST
 
-# How far apart two spans of one trace, and two reports of one call, may start and still be connected.
-TRACE_REACH = counting.REACH
+# How far apart two reports of one call may start and still be connected.
 CALL_REACH = HOUR
 
 _COLUMNS = [field.name for field in fields(Report)]

@@ -30,11 +30,13 @@ def pieces(path: Path) -> Iterator[tuple[str, bytes]]:
             codec = _COMPRESSED.get(file.peek(2)[:2])
             stream = io.BufferedReader(pa.CompressedInputStream(file, codec)) if codec else file
             head = stream.peek(1)
-            if head.startswith(_PLAIN_PROTOBUF) and not _JSON.match(head):
+            if _JSON.match(head):
+                yield from _json(stream)
+            elif head.startswith(_PLAIN_PROTOBUF):
                 yield "", stream.read(MAX_BODY_BYTES + 1)
-            elif int.from_bytes(head[:_LENGTH_BYTES]) <= MAX_BODY_BYTES and not _JSON.match(head):
+            elif int.from_bytes(head[:_LENGTH_BYTES]) <= MAX_BODY_BYTES:
                 yield from _length_prefixed(stream)
-            else:
+            else:  # perhaps JSON whose first line was cut
                 yield from _json(stream)
     except OSError as error:
         raise UserError(f"cannot read it: {error.strerror or error}") from None

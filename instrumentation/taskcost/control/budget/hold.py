@@ -118,9 +118,8 @@ def caller_holds(book: Book, on_thread: bool) -> bool:
 
 class CallHold(Hold):
     _lowered: Grant | None = None
-    _prepaid: Sequence[
-        tuple[Grant, int, int]
-    ] = ()  # the nanos and tokens that each book was charged beyond an estimate
+    # The nanos and tokens that each book was charged beyond an estimate.
+    _prepaid: Sequence[tuple[Grant, int, int]] = ()
 
     def __init__(self, admission: Admission, on_thread: bool) -> None:
         self._account, self._frame, self._id = admission.account, admission.frame, admission.id
