@@ -6,23 +6,22 @@ and the budget shares that work. The Redis server is started here, on loopback.
 """
 
 import argparse
-import contextlib
 import os
 import platform
-import socket
 import statistics
-import subprocess
-import tempfile
+import sys
 import time
+from pathlib import Path
 
 os.environ["TASKCOST_ENDPOINT"] = "none"
 os.environ.pop("TASKCOST_BUDGET_URL", None)
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 
 import redis
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from sdk import timing
 
 import taskcost
+from support.servers import redis_server
 from taskcost.context.state import current_frame
 from taskcost.metering.estimate import likely_input_tokens
 from taskcost.metering.exchange import Request
@@ -35,7 +34,6 @@ SCHEMA = {
     "properties": {f"field_{n}": {"type": "string", "description": "What goes here."} for n in range(5)},
 }
 TOOL = {"description": "Looks up one record by its key. " * 3, "parameters": SCHEMA}
-SPAN_ATTRIBUTES = {names.REQUEST_MODEL: MODEL, names.PROVIDER: "openai", names.INPUT_TOKENS: 9, names.OUTPUT_TOKENS: 9}
 
 
 def body(messages, words, tools):
@@ -51,11 +49,6 @@ CASES = {
     "60 messages and 20 tools, $5": (LARGE, taskcost.Budget(usd=5, steps=10**6)),
     "60 messages and 20 tools, $0.50": (LARGE, taskcost.Budget(usd=0.50, steps=10**6)),
 }
-
-
-class Discard(SpanExporter):
-    def export(self, spans):
-        return SpanExportResult.SUCCESS
 
 
 def seconds_each(work, times, clock):
@@ -91,22 +84,6 @@ def compare(unit, request_body, budget, delivery, rounds, times, clock):
     return statistics.median(added) * 1e6, statistics.median(ratios)
 
 
-@contextlib.contextmanager
-def redis_server():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as server,
-    ):
-        try:
-            next(line for line in server.stdout if b"Ready to accept" in line)
-            yield f"redis://127.0.0.1:{port}"
-        finally:
-            server.terminate()
-
-
 def requests_served(client):
     return client.info("stats")["total_reads_processed"]
 
@@ -115,14 +92,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="fewer and shorter rounds")
     rounds, times = (5, 100) if parser.parse_args().quick else (21, 500)
-    provider = TracerProvider()
-    provider.add_span_processor(BatchSpanProcessor(Discard()))
-    tracer = provider.get_tracer("benchmark")
-
-    def bare_span():
-        with tracer.start_as_current_span("chat", attributes=SPAN_ATTRIBUTES):
-            pass
-
+    bare_span = timing.bare_span()
     span = statistics.median(seconds_each(bare_span, times, time.process_time) for _ in range(rounds))
     print(
         f"Python {platform.python_version()}, {os.cpu_count()} cores. A bare span takes {span * 1e6:.0f} µs of CPU.\n"

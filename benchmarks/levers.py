@@ -1,19 +1,15 @@
-"""The CPU that each lever adds to one operation, on a small and a large input, as Markdown.
+"""The CPU that each scope and lever adds to one operation, on a small and a large input, as Markdown.
 
-The unit beside each time is a bare span: one that the OpenTelemetry SDK starts and ends with no attributes. Spans are
-made and discarded, and delivery is off. Redis is a real server on loopback, whose rows are wall time.
+Spans are made and discarded, and delivery is off. Redis is a real server on loopback, whose rows are wall time.
 """
 
-import contextlib
 import itertools
 import os
 import platform
 import random
 import shutil
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -21,9 +17,10 @@ os.environ["TASKCOST_ENDPOINT"] = "none"
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 
 from opentelemetry.sdk.trace import TracerProvider
+from sdk.timing import bare_span
 
 import taskcost
-from support.needs import eventually, free_port
+from support.servers import redis_server
 from taskcost import control, faults
 from taskcost.context.state import current_frame
 from taskcost.metering import call
@@ -50,6 +47,23 @@ def rows(size):
 
 def turns(size):
     return [{"role": "user", "content": f"{number} " + "word " * 100} for number in range(size)]
+
+
+def entering(size, scope):
+    """A large input is a task that has already been through 10,000 of them."""
+
+    def enter():
+        with scope():
+            pass
+
+    for _ in range(10_000 if size > 1 else 0):
+        enter()
+    return enter
+
+
+def resuming(size):
+    carrier = taskcost.inject()
+    return entering(size, lambda: taskcost.resume(carrier))
 
 
 def cascade(size, passes):
@@ -104,24 +118,6 @@ def of_store(name, store):
     }
 
 
-@contextlib.contextmanager
-def redis_store():
-    import redis
-
-    port = free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as server,
-    ):
-        try:
-            with redis.Redis("127.0.0.1", port) as client:
-                eventually(lambda: b"Ready" in server.stdout.readline() and client.ping())
-            yield control.RedisStore(f"redis://127.0.0.1:{port}", timeout=30)
-        finally:
-            server.terminate()
-
-
 def print_rows(operations, clock, span):
     for name, make in operations.items():
         with taskcost.task():
@@ -131,14 +127,18 @@ def print_rows(operations, clock, span):
 
 
 def main():
-    provider = TracerProvider()
-    taskcost.instrument(tracer_provider=provider)
-    tracer = provider.get_tracer("benchmark")
-    span = microseconds(lambda: tracer.start_span("bare").end(), time.process_time)
+    taskcost.instrument(tracer_provider=TracerProvider())
+    span = microseconds(bare_span(), time.process_time)
     print(f"Python {platform.python_version()} on {platform.machine()}. A bare span takes {span:.1f} µs.", end=" ")
     print("A small input is 500 bytes or 1 earlier question, and a large one 100 kB or 200 of them.\n")
     print("| Operation | Small, µs | In bare spans | Large, µs | In bare spans |\n| --- | --: | --: | --: | --: |")
     in_process = {
+        "`task`": lambda size: entering(size, taskcost.task),
+        "`attempt`": lambda size: entering(size, taskcost.attempt),
+        "`branch`": lambda size: entering(size, lambda: taskcost.branch("search")),
+        "`tool`": lambda size: entering(size, lambda: taskcost.tool("search", usd=0.01)),
+        "`evaluator`": lambda size: entering(size, taskcost.evaluator),
+        "`resume`": resuming,
         "`Cascade`, first answer taken": lambda size: cascade(size, True),
         "`Cascade`, escalated": lambda size: cascade(size, False),
         "`stable_first`": layout,
@@ -148,8 +148,8 @@ def main():
     }
     print_rows(in_process | of_store("memory", control.MemoryStore()), time.process_time, span)
     if shutil.which("redis-server"):
-        with redis_store() as store:
-            print_rows(of_store("Redis", store), time.perf_counter, span)
+        with redis_server() as url:
+            print_rows(of_store("Redis", control.RedisStore(url, timeout=30)), time.perf_counter, span)
     else:
         print("\nredis-server is not installed, so its rows are left out.")
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from processor.harness import PROTOBUF, Processor, post_all, print_head, print_row, processor, spent_on
+from processor.harness import PROTOBUF, Processor, post_all, postgres, print_head, print_row, processor, spent_on
 from processor.workload import Shape, requests, task_id
 
 from support.serving import taskcost
@@ -30,10 +30,22 @@ ROUTES = (
     "/api/whatif?steps=4..20:2",
     "/api/whatif?usd=0.25",
     "/api/tail",
+    "/api/repricings",
     "/",
     "/metrics",
 )
-COMMANDS = ("--help", "report", f"show {task_id(777)}", "compare cap-20 cap-08", "spend", "doctor")
+COMMANDS = (
+    "--help",
+    "report",
+    "report --html page.html",
+    f"show {task_id(777)}",
+    "compare cap-20 cap-08",
+    "tail",
+    "whatif --steps 8",
+    "spend",
+    "doctor",
+    f"outcome {task_id(777)} accepted",
+)
 # The history ends 16 hours ago, so its last 30 hours hold a tenth of the calls.
 LONG_COMMANDS = (
     "export task --output task.csv",
@@ -92,6 +104,15 @@ def measure(engine: str, tasks: int) -> dict[str, str]:
         times |= {f"`taskcost {line}`": seconds(partial(command, line)) for line in COMMANDS}
         megabytes = running.peak_megabytes()
         times |= {f"`taskcost {line}`": seconds(partial(command, line), 1) for line in LONG_COMMANDS}
+        Path(folder, "spans.pb").write_bytes(
+            b"".join(requests(Shape(1000, first_task=tasks, tasks_in_all=tasks + 1000)))
+        )
+        times["`taskcost ingest`, 12,000 new spans"] = seconds(partial(command, "ingest spans.pb"), 1)
+        if running.database is None:
+            running.stop()
+            with postgres() as target:
+                migrate = f"migrate --store {running.store} --to {target.url}"
+                times["`taskcost migrate`"] = seconds(partial(command, migrate), 1)
         return {
             "Spans a CPU-second, first tenth": f"{rates[0]:,.0f}",
             "Spans a CPU-second, last tenth": f"{rates[-1]:,.0f}",
@@ -104,7 +125,7 @@ def measure(engine: str, tasks: int) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=1_000_000, help="in DuckDB; 0 leaves it out")
-    parser.add_argument("--postgres-tasks", type=int, default=50_000, help="in PostgreSQL; 0 leaves it out")
+    parser.add_argument("--postgres-tasks", type=int, default=1_000_000, help="in PostgreSQL; 0 leaves it out")
     options = parser.parse_args()
     sizes = {"DuckDB": options.tasks, "PostgreSQL": options.postgres_tasks}
     columns = {
@@ -115,7 +136,7 @@ def main() -> None:
     }
     print_head("A full ledger", "", *columns)
     for name in next(iter(columns.values())):
-        print_row(name, *(column[name] for column in columns.values()))
+        print_row(name, *(column.get(name, "") for column in columns.values()))
 
 
 if __name__ == "__main__":

@@ -107,15 +107,21 @@ class Processor(Serving):
 
 
 @contextlib.contextmanager
+def postgres() -> Iterator[PostgresServer]:
+    server = PostgresServer("-c shared_buffers=1GB -c max_wal_size=4GB")
+    try:
+        yield server
+    finally:
+        server.stop()
+        shutil.rmtree(server.folder)
+
+
+@contextlib.contextmanager
 def processor(engine: str, *options: str) -> Iterator[Processor]:
     for name in [name for name in os.environ if name.startswith(("TASKCOST_", "OTEL_"))]:
         del os.environ[name]
     with contextlib.ExitStack() as cleanup:
-        database = None
-        if engine == "PostgreSQL":
-            database = PostgresServer("-c shared_buffers=1GB -c max_wal_size=4GB")
-            cleanup.callback(shutil.rmtree, database.folder)
-            cleanup.callback(database.stop)
+        database = cleanup.enter_context(postgres()) if engine == "PostgreSQL" else None
         folder = cleanup.enter_context(tempfile.TemporaryDirectory())
         running = Processor(database.url if database else f"{folder}/ledger.duckdb", *options)
         running.database = database

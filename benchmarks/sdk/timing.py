@@ -2,6 +2,7 @@
 
 import time
 
+from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 
@@ -33,3 +34,12 @@ class Tally(SpanExporter):
         spans, self.spans = self.spans, 0
         if spans != calls or (calls and not any(value in (200, 201) for value in self.last.attributes.values())):
             raise SystemExit(f"{name}: expected {calls} spans with usage; got {spans}, the last {self.last.to_json()}")
+
+
+def bare_span():
+    """The unit of time: a function that makes one span of 20 attributes, which is batched and discarded."""
+    provider = TracerProvider()
+    Tally(provider)
+    tracer = provider.get_tracer("benchmark")
+    attributes = {f"gen_ai.attribute_{number}": ("text", 100, 0.25, 7, "more")[number % 5] for number in range(20)}
+    return lambda: tracer.start_span("chat", attributes=attributes).end()

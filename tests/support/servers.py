@@ -1,5 +1,6 @@
 """Real PostgreSQL and Redis servers on loopback, started once for each test process."""
 
+import contextlib
 import glob
 import os
 import shutil
@@ -54,11 +55,22 @@ def postgres():
     shutil.rmtree(server.folder)
 
 
-@pytest.fixture(scope="session")
-def redis_url(tmp_path_factory):
+@contextlib.contextmanager
+def redis_server():
     port = free_port()
     command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with subprocess.Popen(command, cwd=tmp_path_factory.mktemp("redis"), stdout=subprocess.DEVNULL) as process:
-        eventually(lambda: socket.create_connection(("127.0.0.1", port)).close() is None)
-        yield f"redis://127.0.0.1:{port}"
-        process.terminate()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process,
+    ):
+        try:
+            eventually(lambda: socket.create_connection(("127.0.0.1", port)).close() is None)
+            yield f"redis://127.0.0.1:{port}"
+        finally:
+            process.terminate()
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    with redis_server() as url:
+        yield url
