@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date, datetime
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,7 +65,7 @@ def read(path: str | Path) -> Overrides:
             text = file.read(_MAX_BYTES + 1)
         if len(text) > _MAX_BYTES:
             raise ValueError("it is over the limit of 5 MB")
-        document = _table(tomllib.loads(text, parse_float=Decimal), "the file", ("aliases", "models", "discounts"))
+        document = _table(tomllib.loads(text, parse_float=_decimal), "the file", ("aliases", "models", "discounts"))
         aliases, models, discounts = (
             _table(document.get(section, {}), f"[{section}]").items() for section in ("aliases", "models", "discounts")
         )
@@ -79,6 +80,18 @@ def read(path: str | Path) -> Overrides:
         raise PriceFileError(f"the price file {path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise PriceFileError(f"the price file {path} is not valid: {error}. Correct it and start again.") from None
+
+
+def _decimal(text: str) -> Decimal:
+    try:
+        return Decimal(text)
+    except InvalidOperation:
+        raise ValueError(f"the exponent of {text!r:.40} is out of range") from None
+
+
+def _place(section: str, name: str) -> str:
+    """As the file spells it, on one line."""
+    return f"{section}.{json.dumps(name, ensure_ascii=False)}"
 
 
 def _table(value: Any, where: str, allowed: Iterable[str] = ()) -> dict[str, Any]:
@@ -105,7 +118,7 @@ def _seller(name: str) -> str:
 
 
 def _alias(name: str, target: Any) -> Alias:
-    where = f'aliases."{name}"'
+    where = _place("aliases", name)
     entry = _table({"model": target} if isinstance(target, str) else target, where, ("model", "provider"))
     if "model" not in entry or not all(isinstance(value, str) and value for value in entry.values()):
         raise ValueError(f'{where} must be a model name, or {{model = "...", provider = "..."}}')
@@ -113,7 +126,7 @@ def _alias(name: str, target: Any) -> Alias:
 
 
 def _custom_prices(name: str, entries: Any) -> list[CustomPrice]:
-    where = f'models."{name}"'
+    where = _place("models", name)
     custom = []
     for entry in entries if isinstance(entries, list) else [entries]:
         since = _table(entry, where, (*UNITS, *_CONDITIONS, "since")).get("since", date.min)
@@ -131,6 +144,6 @@ def _custom_prices(name: str, entries: Any) -> list[CustomPrice]:
 
 
 def _number(value: Any, where: str, most: int) -> Decimal:
-    if isinstance(value, bool) or not isinstance(value, int | Decimal) or not 0 <= float(value) <= most:
+    if type(value) not in (int, Decimal) or not (Decimal(value).is_finite() and 0 <= value <= most):
         raise ValueError(f"{where} must be a number from 0 to {most:,} without quotes, not {str(value)[:40]!r}")
     return Decimal(value)
