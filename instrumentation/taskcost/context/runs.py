@@ -41,6 +41,7 @@ class RunRecord(Record):
         if self.ended:
             return
         self.ended, run, task = True, self.run, self.inside.task
+        run.asked = None
         reason = run.ended_reason or reason_for(error, task.tool_errors if task else ())
         if run.paused and reason == "completed" and not run.ended_reason:
             reason = "suspended"

@@ -22,6 +22,7 @@ from taskcost_semconv import attributes as names
 if TYPE_CHECKING:
     from taskcost.context.runs import Attempts
     from taskcost.control.budget import Account
+    from taskcost.metering.content import Content
 
 TaskId = str | int | UUID
 
@@ -57,7 +58,7 @@ class TaskState:
 
 
 class Run:
-    __slots__ = ("attempt", "attributes", "calls", "ended_reason", "handed_on", "id", "paused", "worked")
+    __slots__ = ("asked", "attempt", "attributes", "calls", "ended_reason", "handed_on", "id", "paused", "worked")
 
     def __init__(self, attempt: int, parent_id: str | None = None, branch: str | None = None, id: str = "") -> None:
         self.id = id or os.urandom(8).hex()
@@ -66,6 +67,7 @@ class Run:
         if parent_id:
             self.attributes |= {names.RUN_PARENT_ID: parent_id, names.RUN_BRANCH: branch or ""}
         self.calls = 0
+        self.asked: dict[str | None, Content] | None = {}  # a recent request to each model, until the run ends
         self.worked = False  # whether it has made a call, used a tool or forked
         self.handed_on = False  # whether another process may have worked on it
         self.paused = False  # whether the last graph that it ran stopped for a person

@@ -66,7 +66,7 @@ class Call:
                     faults.note("observing a call")
             if runtime.sender:
                 record.insure(
-                    {names.INPUT_TOKENS: likely_input_tokens(request), names.USAGE_ESTIMATED: True}
+                    {names.INPUT_TOKENS: likely_input_tokens(request, frame.run), names.USAGE_ESTIMATED: True}
                     if request.api.estimable
                     else {names.COST_SOURCE: "unpriced"}
                 )

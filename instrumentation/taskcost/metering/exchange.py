@@ -46,6 +46,8 @@ class Api:
     output_limit_keys: tuple[str, ...] = ()
     # Whether the text of a request says what it is billed for. If not, a call that reports no usage is unpriced.
     estimable = True
+    # Where given, turns that have none of these keys at any depth hide no input, and need not be searched.
+    hiding_keys: frozenset[str] | None = None
 
     def read(self, body: Any, reply: Reply) -> None:
         raise NotImplementedError
@@ -128,6 +130,7 @@ class Request:
     region: str | None = None
     provider_assumed: bool = False  # the host is unknown, so the reply may name another provider
     usage: Usage | None = None  # where the request alone decides it, as for speech
+    characters: int | None = None  # of its input, once that has been measured
 
 
 def fields(value: Any) -> Fields:

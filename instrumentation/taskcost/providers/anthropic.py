@@ -46,6 +46,7 @@ def _update(usage: Usage, given: Fields) -> Usage:
 
 
 class Messages(Api):
+    hiding_keys = frozenset({"file_id", "source"})
     output_limit_keys = ("max_tokens",)
 
     def read_request(self, request: Request) -> None:

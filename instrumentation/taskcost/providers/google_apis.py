@@ -101,6 +101,7 @@ class _Configured(Api):
 
 
 class GenerateContent(_Configured):
+    hiding_keys = frozenset(_MEDIA_PARTS)
     config_key = "generationConfig"
     output_limit_keys = ("maxOutputTokens", "max_output_tokens")
 

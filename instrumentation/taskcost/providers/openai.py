@@ -51,6 +51,7 @@ class _TextApi(Api):
 
 class Chat(_TextApi):
     output_limit_keys: tuple[str, ...] = ("max_completion_tokens", "max_tokens")
+    hiding_keys = frozenset({"audio", "image_url", "file_url", "file_id"})
 
     def read(self, body: Any, reply: Reply) -> None:
         completion = fields(body)

@@ -10,15 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from taskcost.metering.estimate import (
-    Counted,
-    bytes_added,
-    cautious_input_tokens,
-    cautious_tokens,
-    content_of,
-    likely_input_tokens,
-)
+from taskcost.metering.content import content_of
+from taskcost.metering.estimate import cautious_input_tokens, cautious_tokens, likely_input_tokens
 from taskcost.metering.exchange import Api, Request
+from taskcost.metering.parts import UNSEEN
 
 ENGLISH = pydoc_data.topics.topics["execmodel"]
 BLOB = base64.b64encode(random.Random(0).randbytes(300_000)).decode()
@@ -78,7 +73,12 @@ def request(*content, model="m", **more):
 
 
 def bounds(of):
-    return cautious_input_tokens(content_of(of)), content_of(of).most_tokens
+    content = content_of(of, None)
+    return cautious_input_tokens(content), content.most_tokens
+
+
+def unseen(of):
+    return bool(content_of(of, None).traits & UNSEEN)
 
 
 @pytest.mark.parametrize("kind", TEXTS)
@@ -97,24 +97,16 @@ def test_the_names_and_numbers_in_a_schema_count():
 
 
 def test_what_a_provider_has_counted_is_not_estimated_again():
-    earlier = Counted(content_of(request(ENGLISH, "Hello")), 2000)
+    earlier = content_of(request(ENGLISH, "Hello"), None)
+    earlier.counted = 2000
 
     def estimate(*content):
-        return cautious_input_tokens(content_of(request(*content)), earlier)
+        return cautious_input_tokens(content_of(request(*content), None, earlier), earlier)
 
+    assert 2100 < estimate("7" * 100, ENGLISH, "Hello") < 2150
     assert 2100 < estimate(ENGLISH, "Hello", "7" * 100) < 2150
     assert estimate(ENGLISH, "Hello", ENGLISH) > 2000 + cautious_tokens(ENGLISH)
     assert estimate("Hello") < 100
-
-
-def test_only_a_request_that_has_grown_is_measured_by_its_growth():
-    tools = [{"name": "look_up"}]
-    earlier = content_of(request(ENGLISH, "Hello", tools=tools))
-    assert 100 < bytes_added(content_of(request(ENGLISH, "Hello", "7" * 100, tools=tools)), earlier) < 130
-    assert bytes_added(content_of(request("7" * len(ENGLISH), "Hello", "!", tools=tools)), earlier) is None
-    tools[0]["description"] = "7" * 100
-    changed = content_of(request(ENGLISH, "Hello", tools=tools))
-    assert (bytes_added(changed, earlier), changed.most_tokens > earlier.most_tokens + 100) == (None, True)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +125,7 @@ def test_only_a_request_that_has_grown_is_measured_by_its_growth():
 def test_inline_media_are_not_counted_by_their_length(part, is_image):
     with_media = request([part])
     assert all((5000 if is_image else 0) < bound < 5300 for bound in bounds(with_media))
-    assert (content_of(with_media).unseen, likely_input_tokens(with_media) // 100) == (not is_image, 10)
+    assert (unseen(with_media), likely_input_tokens(with_media) // 100) == (not is_image, 10)
 
 
 def test_base64_that_the_model_reads_is_text():
@@ -143,5 +135,8 @@ def test_base64_that_the_model_reads_is_text():
 
 def test_odd_bodies_are_measured_without_harm():
     turns = iter(["Hello"])
-    assert content_of(request(turns)).unseen and list(turns) == ["Hello"]
+    assert unseen(request(turns)) and list(turns) == ["Hello"]
     assert min(bounds(request(("\ud800" * 100,), logit_bias={50256: -100}))) > 300
+    endless = []
+    endless += [endless, endless]
+    assert unseen(request(endless))

@@ -270,7 +270,7 @@ def test_a_call_whose_reply_cannot_be_priced_is_not_repeated_under_a_dollar_ceil
 
 @pytest.mark.parametrize("enforce", [True, False])
 def test_a_fault_of_ours_fails_closed(till, ask, monkeypatch, enforce):
-    monkeypatch.setattr(admission, "Tariff", lambda *_: 1 / 0)
+    monkeypatch.setattr(admission, "tariff_of", lambda *_: 1 / 0)
     with taskcost.task(budget=Budget(usd=1, enforce=enforce)), contextlib.suppress(BudgetExceeded):
         ask()
     assert (till.calls, faults.counts.pop("checking a budget")) == (0 if enforce else 1, 1)

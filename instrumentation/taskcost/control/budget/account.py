@@ -22,10 +22,9 @@ from taskcost_semconv.money import to_usd
 
 if TYPE_CHECKING:
     from taskcost.context.state import Frame, Run
-    from taskcost.metering.estimate import Counted
+    from taskcost.metering.content import Content
     from taskcost.metering.exchange import Request
 
-_REMEMBERED_COUNTS = 256
 _FAULT = "the budget could not check this call, so it was not sent: please report the error in the taskcost log"
 
 # The accounts that have been carried, so that a resume in this process finds its hook and its partial work.
@@ -55,26 +54,26 @@ class Entry:
         frozenset()
     )  # kinds of call that have rates, but whose replies could not be priced
     refused: frozenset[Run] = frozenset()
-    _counts: dict[tuple[Run | None, str | None], Counted] | None = None
 
     shows: Source
 
     def __init__(self, task_id: str) -> None:
         self.task_id = task_id
+        self.counted: dict[str | None, Content] = {}  # the latest request to each model, for a new branch or attempt
 
     @property
     def spent(self) -> Spend:
         return _spent(self.shows)
 
-    def note_count(self, frame: Frame, model: str | None, counted: Counted) -> None:
-        if self._counts is None or len(self._counts) >= _REMEMBERED_COUNTS:
-            self._counts = {}
-        self._counts[frame.run, model] = self._counts[None, model] = counted
-
-    def last_count(self, frame: Frame, model: str | None) -> Counted | None:
-        """The provider's count of the run's last request, or for a new branch or attempt, of the task's."""
-        counts = self._counts or {}
-        return counts.get((frame.run, model)) or counts.get((None, model))
+    def note_count(self, frame: Frame, model: str | None, content: Content, tokens: int) -> None:
+        """Later requests need not estimate what the provider has counted in this one."""
+        content.counted, task, run = tokens, frame.task, frame.run
+        if task and not task.over:  # the application may keep its tasks, and must not keep their prompts with them
+            if not self.counted:
+                task.when_over.append(self.counted.clear)
+            self.counted[model] = content
+        if run and (asked := run.asked) is not None:
+            asked[model] = content
 
     def note_refusal(self, frame: Frame) -> None:
         """A refusal that is not a trip ends the run too, unless the run gets a later model call through."""
@@ -196,7 +195,7 @@ class Account:
             admission = Admission(self, frame, request, nanos)
             while not admission.attempt():
                 time.sleep(admission.pause(may_block=not trips.running_loop(), on_thread=True))
-            return self._admitted(admission, on_thread=True)
+            return admission.hold(on_thread=True)
         except Exception as error:
             if not (reasons := self._reasons(error)):
                 return self._uncapped()
@@ -214,7 +213,7 @@ class Account:
             admission = Admission(self, frame, request, nanos)
             while not (await _aside(store, admission.attempt, admission.withdraw) if store else admission.attempt()):
                 await asyncio.sleep(admission.pause(may_block=True, on_thread=False))
-            return self._admitted(admission, on_thread=False)
+            return admission.hold(on_thread=False)
         except Exception as error:
             if not (reasons := self._reasons(error)):
                 return self._uncapped()
@@ -227,11 +226,6 @@ class Account:
     def _uncapped(self) -> Hold:
         count_in(self.tallies, 0, 1, 0)
         return Hold(self.tallies)
-
-    def _admitted(self, admission: Admission, on_thread: bool) -> Hold:
-        if self.entry.refused and admission.request:
-            self.entry.note_recovery(admission.frame)
-        return admission.hold(on_thread)
 
     def _reasons(self, error: Exception) -> tuple[Any, ...] | None:
         """Why the call is refused. A fault of ours refuses it too, unless no ceiling is enforced."""

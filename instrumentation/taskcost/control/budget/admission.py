@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 from taskcost.control.budget import trips
 from taskcost.control.budget.books import Book, process
-from taskcost.control.budget.figures import LIFTED, NO_CEILING, TASK, Balance, Guard, Quote, Verdict
+from taskcost.control.budget.figures import LIFTED, TASK, Balance, Guard, Quote, Verdict
 from taskcost.control.budget.hold import CallHold, Grant, Hold, ToolHold, caller_holds, count_in
 from taskcost.control.budget.keepers import left_streams
-from taskcost.control.budget.quote import Tariff
+from taskcost.control.budget.quote import tariff_of
 from taskcost.control.budget.rules import State
 from taskcost.control.budget.terms import Unavailable
-from taskcost.metering.estimate import Content, bytes_added, cautious_input_tokens, content_of
+from taskcost.metering.content import Content, content_of
+from taskcost.metering.estimate import cautious_input_tokens
 
 if TYPE_CHECKING:
     from taskcost.context.state import Frame
@@ -38,6 +39,7 @@ class Admission:
     """`attempt` may run on another thread than the caller's; `pause` and `hold` may not."""
 
     content: Content | None = None
+    _watched: tuple[tuple[Book, str, str], ...] = ()
     _close = False
     _patient = True
     _blocked_at: tuple[Book, tuple[Guard, ...], Quote] | None = None
@@ -48,20 +50,17 @@ class Admission:
     def __init__(self, account: Account, frame: Frame, request: Request | None, nanos: int) -> None:
         self.account, self.frame, self.request = account, frame, request
         self.grants: list[Grant] = []
-        self._watched: list[tuple[Book, str, str]] = []
         if request is None:
             self.quote = Quote(None, nanos, 0)
             return
-        content = self.content = content_of(request)
-        self._tariff = Tariff(request, content)
-        self.quote = self._tariff.quote(content.most_tokens)
-        if content.most_tokens > (harmless := self._harmless_tokens()):
-            earlier = account.entry.last_count(frame, request.model)
-            added = bytes_added(content, earlier.content) if earlier else None
-            if earlier and added is not None and added <= harmless:
-                self.quote = self._tariff.quote(min(content.most_tokens, earlier.tokens + added))
-            else:
-                self._count_closely()
+        content = self.content = content_of(request, frame.run, account.entry.counted.get(request.model))
+        tokens = rough = content.most_tokens
+        if content.earlier_count and content.earlier_count + content.added_tokens < tokens:
+            tokens, rough = content.earlier_count + content.added_tokens, content.added_tokens + content.dropped_tokens
+        tariff = content.tariff = tariff_of(request, content)
+        self.quote = tariff.quote(tokens)
+        if rough and not self._has_room_for(_ROUGH_PARTS * rough):
+            self._count_closely()
 
     def attempt(self) -> bool:
         """True where every book has given a hold. Otherwise nothing is held, and it must wait or raises Refused."""
@@ -79,20 +78,21 @@ class Admission:
                 except Unavailable as error:
                     if any(guard.refuses for guard in path):
                         raise Refused(seat, TASK, *error.args) from None
-                    self._watched.append((seat, TASK, error.args[0]))
+                    self._watched += ((seat, TASK, error.args[0]),)
                     continue
-                if verdict.answer == "no":
-                    raise Refused(book, verdict.key, verdict.dimension, self._cause(verdict.dimension))
-                if verdict.answer == "wait":
+                answer, output, key, dimension, watched, _, _ = verdict
+                if answer == "no":
+                    raise Refused(book, key, dimension, self._cause(dimension))
+                if answer == "wait":
                     self.withdraw()
                     self._count_closely()
                     self._blocked_at = book, path, self.quote if asked.limit == self.quote.limit else asked
                     return False
-                self.grants.append(Grant(book, path, verdict))
-                if verdict.watched:
-                    self._watched.append((book, verdict.watched[0], verdict.watched[1]))
-                if verdict.dimension and asked.limit is not None:
-                    asked = asked._replace(limit=verdict.output)
+                self.grants.append((book, path, verdict))
+                if watched:
+                    self._watched += ((book, watched[0], watched[1]),)
+                if dimension and asked.limit is not None:
+                    asked = asked._replace(limit=output)
         except BaseException:
             self.withdraw()
             raise
@@ -116,6 +116,8 @@ class Admission:
         return 0
 
     def hold(self, on_thread: bool) -> Hold:
+        if self.account.entry.refused and self.request:
+            self.account.entry.note_recovery(self.frame)
         for watched in self._watched:
             trips.would_trip(self.account, self.frame, *watched)
         tallies = self.account.tallies
@@ -150,25 +152,26 @@ class Admission:
         except Unavailable:
             return False
 
-    def _harmless_tokens(self) -> int:
-        """How many tokens of input could be held for in vain without that mattering."""
-        spare, nanos, tokens = NO_CEILING, self.quote.nanos, self.quote.tokens
+    def _has_room_for(self, tokens: int) -> bool:
+        """Whether what is left would pay for this much input."""
+        nanos = tokens * self.quote.nanos // self.quote.tokens
         for book, path in self.account.seats:
             for key, max_nanos, _, max_tokens, mode in path:
-                if mode != LIFTED:
-                    balance = book.state.balances.get(key) or _UNUSED  # a glance without the lock is good enough
-                    spare_nanos = (max_nanos if max_nanos < balance.max_nanos else balance.max_nanos) - balance.nanos
-                    spare = min(spare, max_tokens - balance.tokens, balance.max_tokens - balance.tokens)
-                    if nanos and spare_nanos * tokens < spare * nanos:
-                        spare = spare_nanos * tokens // nanos
-        return spare // _ROUGH_PARTS
+                balance = book.state.balances.get(key, _UNUSED)  # a glance without the lock is good enough
+                spent, used = balance.nanos + nanos, balance.tokens + tokens
+                if (
+                    spent > max_nanos or spent > balance.max_nanos or used > max_tokens or used > balance.max_tokens
+                ) and mode != LIFTED:
+                    return False
+        return True
 
     def _count_closely(self) -> None:
         if self.request and self.content and not self._close:
-            self._close = True
-            earlier = self.account.entry.last_count(self.frame, self.request.model)
+            self._close, model, run = True, self.request.model, self.frame.run
+            own = (run.asked or {}).get(model) if run else None
+            earlier = own if own and own.counted else self.account.entry.counted.get(model)
             tokens = min(self.quote.tokens, cautious_input_tokens(self.content, earlier))
-            self.quote = self._tariff.quote(tokens)
+            self.quote = self.content.tariff.quote(tokens)
 
     def _cause(self, dimension: str) -> str:
         if dimension == "unpriced" and self.request and not self.request.model:

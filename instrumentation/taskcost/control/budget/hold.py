@@ -6,7 +6,7 @@ import contextlib
 import threading
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from taskcost import faults
 from taskcost.control.budget import trips
@@ -15,7 +15,8 @@ from taskcost.control.budget.figures import TASK, Guard, Verdict
 from taskcost.control.budget.keepers import Keeper, Progress
 from taskcost.control.budget.rules import FIRST_ALLOWANCE
 from taskcost.control.budget.terms import Unavailable
-from taskcost.metering.estimate import CHARACTERS_PER_TOKEN, Counted, likely_input_tokens
+from taskcost.metering.estimate import likely_input_tokens
+from taskcost.metering.parts import CHARACTERS_PER_TOKEN
 from taskcost_semconv import attributes as names
 
 if TYPE_CHECKING:
@@ -41,10 +42,7 @@ def count_in(tallies: Sequence[Tally], nanos: int, steps: int, tokens: int) -> N
             tally.tokens += tokens
 
 
-class Grant(NamedTuple):
-    book: Book
-    path: tuple[Guard, ...]
-    verdict: Verdict
+Grant = tuple[Book, tuple[Guard, ...], Verdict]
 
 
 class Hold:
@@ -106,14 +104,16 @@ _in_thread = _InThread()
 
 
 def _own(grants: list[Grant], on_thread: bool) -> None:
-    _in_context.set((*filter(None, _in_context.get()), grants))
+    earlier = _in_context.get()
+    _in_context.set((*filter(None, earlier), grants) if any(earlier) else (grants,))
     if on_thread:
-        _in_thread.holds = (*filter(None, _in_thread.holds), grants)
+        earlier = _in_thread.holds
+        _in_thread.holds = (*filter(None, earlier), grants) if any(earlier) else (grants,)
 
 
 def caller_holds(book: Book, on_thread: bool) -> bool:
     own = _in_context.get() + (_in_thread.holds if on_thread else ())
-    return any(grant.book is book for grants in own for grant in tuple(grants))
+    return any(held_in is book for grants in own for held_in, _, _ in tuple(grants))
 
 
 class CallHold(Hold):
@@ -126,11 +126,11 @@ class CallHold(Hold):
         self._request, self._content, self._quote = admission.request, admission.content, admission.quote
         grants = self._grants = admission.grants  # emptied when the hold ends
         if self._quote.limit is None:
-            self.stream_allowance = self._quote.answers * min(grant.verdict.output for grant in grants)
+            self.stream_allowance = self._quote.answers * min([verdict.output for _, _, verdict in grants])
         else:
             for grant in grants:  # each book was asked for no more than the one before it gave
-                if grant.verdict.dimension:
-                    self._lowered, self.output_limit = grant, grant.verdict.output
+                if grant[2].dimension:
+                    self._lowered, self.output_limit = grant, grant[2].output
         _own(grants, on_thread)
 
     def pass_to_caller(self, progress: Progress) -> None:
@@ -150,7 +150,7 @@ class CallHold(Hold):
             if verdict.answer == "no":
                 cause = "the stream was cut at the ceiling"
                 raise trips.refusal(self._account, self._frame, book, verdict.key, verdict.dimension, cause)
-            self._grants[index] = Grant(book, path, verdict)
+            self._grants[index] = book, path, verdict
             allowed.append(answers * verdict.output)
         self.stream_allowance = min(allowed, default=None)
 
@@ -194,7 +194,7 @@ class CallHold(Hold):
         elif not attributes.get(names.USAGE_ESTIMATED):
             self._end_at((nanos, tokens, output))
             if not self._quote.hidden_tokens and tokens > output:
-                self._account.entry.note_count(self._frame, request.model, Counted(self._content, tokens - output))
+                self._account.entry.note_count(self._frame, request.model, self._content, tokens - output)
         elif (request.stream or output) and not request.body.get("background"):
             input_guessed = tokens - output == likely_input_tokens(request)
             self._prepay(nanos, tokens, self._cautious(nanos, tokens, output, input_guessed))
@@ -203,14 +203,14 @@ class CallHold(Hold):
 
     def _prepay(self, nanos: int, tokens: int, cost: tuple[int, int, None] | None) -> None:
         """End at more than the estimate, and note by how much, for `revise`."""
-        paid = [(grant, cost or (grant.verdict.nanos, grant.verdict.tokens)) for grant in self._grants]
+        paid = [(grant, cost or (grant[2].nanos, grant[2].tokens)) for grant in self._grants]
         self._prepaid = [(grant, amounts[0] - nanos, amounts[1] - tokens) for grant, amounts in paid]
         self._request = self._content = None  # the hold may be kept until the bill comes, and these are large
         self._end_at(cost)
 
     def _cautious(self, nanos: int, tokens: int, output: int, input_guessed: bool) -> tuple[int, int, None]:
         """For an answer that nobody counted: a token for each character seen, or if none was, unseen reasoning."""
-        quote, most = self._quote, self._grants[-1].verdict
+        quote, (_, _, most) = self._quote, self._grants[-1]
         more_output = (CHARACTERS_PER_TOKEN - 1) * output if output > 1 else FIRST_ALLOWANCE
         more_input = max(0, quote.tokens - (tokens - output)) if input_guessed else 0
         more_nanos = more_output * quote.rate // quote.answers + more_input * quote.nanos // quote.tokens

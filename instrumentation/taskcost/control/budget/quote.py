@@ -7,8 +7,9 @@ from time import time_ns
 from typing import Any
 
 from taskcost.control.budget.figures import Quote
-from taskcost.metering.estimate import Content
+from taskcost.metering.content import Content
 from taskcost.metering.exchange import Api, Fields, Request, items
+from taskcost.metering.parts import CACHED, CACHED_LONG, UNSEEN, Part
 from taskcost.runtime import runtime
 from taskcost_semconv.pricing import Rates
 from taskcost_semconv.usage import Usage
@@ -16,79 +17,77 @@ from taskcost_semconv.usage import Usage
 HIDDEN_TOKENS = 20_000  # until a call of the task has shown how much input its provider adds
 LEAST_OUTPUT = 16  # OpenAI's Responses API rejects a lower limit
 _MILLION = 1_000_000
-_CACHE_MARKERS = frozenset({"cache_control", "cachePoint"})
-_PLAIN_KEYS = frozenset(
-    {"role", "content", "type", "text", "name", "id", "tool_calls", "tool_call_id", "function", "arguments"}
-).union(_CACHE_MARKERS)
-_LONG_LIFETIMES = frozenset({"1h", "12h"})
 _MEDIA = ("audio", "image", "video")
 _UNASKED_MEDIA = ("image", "video")  # a model that draws does so unless told not to, but speech must be asked for
 
-# The number of answers, the limit on each, whether input is hidden, and the media that an answer may hold.
-Shape = tuple[int, int | None, bool, tuple[str, ...]]
+# What a tariff depends on beside the body: the API, provider, model and rates, any fixed usage, and the traits.
+Basis = tuple[Api, str, str | None, Rates | None, Usage | None, int]
 
 
 class Tariff:
     """The dearest rates that one request can incur, with no cache hit."""
 
-    __slots__ = ("_cache_write", "_fixed", "_kind", "_rates", "_shape")
+    __slots__ = ("_answers", "_cache_write", "_fixed", "_kind", "_limit", "_media", "_rates", "basis", "hidden")
 
-    def __init__(self, request: Request, content: Content) -> None:
-        model = request.model
-        self._rates = runtime.prices.rates(request.provider, model, None, request.tier, request.region, time_ns())
-        self._shape = _shape_of(request, content)
-        self._cache_write = _cache_write(request.body, content, model or "")
-        self._kind = f"{request.provider} {model} {request.api.operation} {self._shape[2]}"
-        self._fixed = request.usage
+    def __init__(self, basis: Basis, body: Fields) -> None:
+        api, provider, model, self._rates, self._fixed, traits = self.basis = basis
+        limit = 0 if api.operation == "embeddings" else api.output_limit(body)
+        self._limit = limit if limit is not None and 0 <= limit < 2**32 else None  # some servers take -1 for no limit
+        self._answers = api.answers(body) or 1
+        asked = {kind.lower() for kind in items(api.modalities(body)) if isinstance(kind, str)}
+        self._media = tuple(filter(asked.__contains__, _MEDIA)) if asked else _UNASKED_MEDIA
+        self.hidden = bool(traits & UNSEEN or api.hides_input(body))
+        self._cache_write = _cache_write(traits, model or "")
+        self._kind = f"{provider} {model} {api.operation} {self.hidden}"
 
     def quote(self, tokens: int) -> Quote:
         """For this many tokens of input."""
-        rates, (answers, limit, hidden, media) = self._rates, self._shape
+        rates, answers, limit, hidden = self._rates, self._answers, self._limit, self.hidden
         nanos = rate = 0
         if rates and self._fixed:
             nanos, limit = rates.cost(self._fixed).total, 0
         elif rates:
-            per_thousand, fees, rate = _dearest(rates, -(-tokens // 1000), self._cache_write, media)
-            nanos, rate = -(-tokens * per_thousand // 1000) + fees, rate * answers
+            per_thousand, fees, rate = _dearest(rates, (tokens + 999) // 1000, self._cache_write, self._media)
+            nanos, rate = (tokens * per_thousand + 999) // 1000 + fees, rate * answers
             hidden = hidden or not (per_thousand or rate)  # it may be billed by the image or the second
         more_nanos, more_tokens = (nanos * HIDDEN_TOKENS // tokens, HIDDEN_TOKENS) if hidden else (0, 0)
         priced = rates is not None
         return Quote(self._kind, nanos, tokens, rate, answers, limit, LEAST_OUTPUT, more_nanos, more_tokens, priced)
 
 
-def _shape_of(request: Request, content: Content) -> Shape:
-    body = request.body
-    if content.keys <= _PLAIN_KEYS and "messages" in body and not content.unseen:
-        # Messages of plain text and tool calls hide nothing, and the rest of a loop's requests seldom changes.
+def tariff_of(request: Request, content: Content) -> Tariff:
+    """Searching every turn for hidden input is slow, so it is done only where nothing else tells."""
+    api, settings, walked = request.api, content.settings, content.walked
+    rates = runtime.prices.rates(request.provider, request.model, None, request.tier, request.region, time_ns())
+    basis = api, request.provider, request.model, rates, request.usage, content.traits
+    hides_nothing = api.hiding_keys and api.hiding_keys.isdisjoint(walked.keys)
+    earlier: Tariff | None = content.earlier_tariff
+    if earlier and earlier.basis == basis:
+        if earlier.hidden:
+            if not content.dropped_tokens:
+                return earlier
+        elif hides_nothing or not api.hides_input({**settings.copy, "tools": None, settings.turns_key: walked.copy}):
+            return earlier
+    elif hides_nothing and settings.turns_key and type(walked.copy) is dict:  # the walk was of the whole body
+        rest = {**settings.copy, "tools": None} if settings.tools else settings.copy
         try:
-            return _settings_shape(request.api, content.tools, tuple({**content.root, "messages": ()}.items()))
+            return _tariff_of_settings(basis, settings.tools, tuple(rest.items()))
         except TypeError:  # a setting is a list or an object
-            pass
-    return _shape(request.api, body, content.unseen)
+            return Tariff(basis, settings.copy)
+    return Tariff(basis, request.body)
 
 
 @functools.lru_cache(maxsize=64)
-def _settings_shape(api: Api, tools: Content | None, settings: tuple[tuple[str, Any], ...]) -> Shape:
-    return _shape(api, dict(settings) | ({"tools": tools.root} if tools else {}), False)
+def _tariff_of_settings(basis: Basis, tools: Part | None, rest: tuple[tuple[str, Any], ...]) -> Tariff:
+    return Tariff(basis, dict(rest) | ({"tools": tools.copy} if tools else {}))
 
 
-def _shape(api: Api, body: Fields, unseen: bool) -> Shape:
-    limit = 0 if api.operation == "embeddings" else api.output_limit(body)
-    if limit is not None and not 0 <= limit < 2**32:  # some servers take -1 for no limit
-        limit = None
-    asked = {kind.lower() for kind in items(api.modalities(body)) if isinstance(kind, str)}
-    media = tuple(filter(asked.__contains__, _MEDIA)) if asked else _UNASKED_MEDIA
-    return api.answers(body) or 1, limit, unseen or bool(api.hides_input(body)), media
-
-
-def _cache_write(body: Fields, content: Content, model: str) -> str | None:
+def _cache_write(traits: int, model: str) -> str | None:
     """Claude writes to its cache only where the request marks a place; other models may do so unasked."""
-    tools, claude = content.tools or content, "claude" in model
-    if claude and all(map(_CACHE_MARKERS.isdisjoint, (body, content.keys, tools.keys))):
+    claude = "claude" in model
+    if claude and not traits & CACHED:
         return None
-    if ("ttl" in content.keys or "ttl" in tools.keys) and not _LONG_LIFETIMES.isdisjoint(
-        (*content.texts, *tools.texts)
-    ):
+    if traits & CACHED_LONG:
         return "cache_write_1h" if claude else "cache_write_12h"
     return "cache_write"
 

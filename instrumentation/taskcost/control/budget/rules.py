@@ -35,6 +35,7 @@ _NO_LESSON = Lesson()
 @dataclass(slots=True)
 class _Held:
     path: Sequence[Guard]
+    balances: list[Balance]
     quote: Quote
     nanos: int
     tokens: int
@@ -43,38 +44,45 @@ class _Held:
 
 
 class State:
-    __slots__ = ("balances", "claimed", "dearest", "ended", "holds", "lessons")
+    __slots__ = ("balances", "claimed", "dearest_nanos", "dearest_tokens", "ended", "holds", "lessons")
 
     def __init__(self) -> None:
         self.balances: dict[str, Balance] = {}
         self.holds: dict[str, _Held] = {}
         self.lessons: dict[str | None, Lesson] = {}
-        self.dearest = (0, 0)  # the most nanos and tokens of any one call
+        self.dearest_nanos = self.dearest_tokens = 0  # the most of any one call
         self.claimed: tuple[str, ...] = ()
         self.ended = 0  # holds, so that a waiting call can tell that the others are moving
 
     def apply(self, move: Move) -> Any:
         return _MOVES[move[0]](self, *move[1:])
 
-    def limit(self, path: Sequence[Guard]) -> None:
-        """A ceiling can be lowered, and never raised."""
+    def limit(self, path: Sequence[Guard]) -> list[Balance]:
+        """A ceiling can be lowered, and never raised. Returns the balances along the path."""
+        balances = []
         for key, nanos, steps, tokens, mode in path:
             balance = self.balances.get(key) or self.balances.setdefault(key, Balance())
-            lower = nanos < balance.max_nanos or steps < balance.max_steps or tokens < balance.max_tokens
-            if lower and mode == ENFORCED:
+            if (
+                nanos < balance.max_nanos or steps < balance.max_steps or tokens < balance.max_tokens
+            ) and mode == ENFORCED:
                 balance.max_nanos = min(balance.max_nanos, nanos)
                 balance.max_steps = min(balance.max_steps, steps)
                 balance.max_tokens = min(balance.max_tokens, tokens)
+            balances.append(balance)
+        return balances
 
     def ask(self, hold_id: str, path: Sequence[Guard], quote: Quote, patient: bool) -> Verdict:
-        self.limit(path)
-        verdict = self.judge(path, quote, patient)
-        answer, output, key, dimension, _, nanos, tokens = verdict
+        balances = self.limit(path)
+        answer, output, key, dimension, _, nanos, tokens = verdict = self.judge(path, quote, patient)
         if answer == "go" and quote[0] is None:
             self.charge(path, nanos, 1, 0)
         elif answer == "go":
-            self.holds[hold_id] = _Held(path, quote, nanos, tokens, output)
-            self._shift(path, (0, 1, 0), (nanos, 1, tokens))
+            self.holds[hold_id] = _Held(path, balances, quote, nanos, tokens, output)
+            for balance in balances:
+                balance.steps += 1
+                balance.held_steps += 1
+                balance.held_nanos += nanos
+                balance.held_tokens += tokens
         elif answer == "no" and dimension not in ("busy", "unpriced"):
             self.trip(key, dimension)
         return verdict
@@ -87,14 +95,16 @@ class State:
         wanted = limit
         if wanted is None:
             wanted = max(LEAST_ALLOWANCE, 2 * lesson.longest) if calls else FIRST_ALLOWANCE
-        telling = calls > 1 or (calls and (limit is None or lesson.extra_nanos or lesson.extra_tokens))
-        if telling and lesson.shortest > least:
-            least = lesson.shortest  # less than any answer so far would be paid for only to be cut short
+        # Less than any answer so far would be paid for only to be cut short.
+        if lesson.shortest > least and (
+            calls > 1 or (calls and (limit is None or lesson.extra_nanos or lesson.extra_tokens))
+        ):
+            least = lesson.shortest
         if least > wanted:
             least = wanted
         if hidden_tokens:
-            hidden_nanos = max(0 if calls else hidden_nanos, self.dearest[0])
-            hidden_tokens = max(0 if calls else hidden_tokens, self.dearest[1])
+            hidden_nanos = max(0 if calls else hidden_nanos, self.dearest_nanos)
+            hidden_tokens = max(0 if calls else hidden_tokens, self.dearest_tokens)
 
         # The output that fits beside what is spent, and beside what is held as well.
         alone = free = wanted
@@ -168,7 +178,9 @@ class State:
         held.output += more
         held.nanos += more * rate
         held.tokens += more * answers
-        self._shift(held.path, (0, 0, 0), (more * rate, 0, more * answers))
+        for balance in held.balances:
+            balance.held_nanos += more * rate
+            balance.held_tokens += more * answers
         return Verdict("go", held.output, nanos=held.nanos, tokens=held.tokens)
 
     def settle(self, hold_id: str, nanos: int, tokens: int, output: int | None) -> None:
@@ -176,13 +188,13 @@ class State:
         held = self.holds.pop(hold_id, None)
         if held is None:
             return
-        self.ended += 1
         if held.lapsed:
+            self.ended += 1
             self.charge(held.path, nanos - held.nanos, 0, tokens - held.tokens)
         else:
-            self._shift(held.path, (nanos, 0, tokens), (-held.nanos, -1, -held.tokens))
+            self._end(held, nanos, tokens)
         if output is not None:
-            self._learn(held, nanos, tokens, output)
+            self._learn(held.quote, nanos, tokens, output)
 
     def withdraw(self, hold_id: str) -> None:
         """End the hold of a call that was never sent, which is not a step either."""
@@ -195,11 +207,14 @@ class State:
         held = self.holds.get(hold_id)
         if held and not held.lapsed:
             held.lapsed = True
-            self.ended += 1
-            self._shift(held.path, (held.nanos, 0, held.tokens), (-held.nanos, -1, -held.tokens))
+            self._end(held, held.nanos, held.tokens)
 
     def charge(self, path: Sequence[Guard], nanos: int, steps: int, tokens: int) -> None:
-        self._shift(path, (nanos, steps, tokens), (0, 0, 0))
+        for guard in path:
+            balance = self.balances.get(guard[0]) or self.balances.setdefault(guard[0], Balance())
+            balance.nanos += nanos
+            balance.steps += steps
+            balance.tokens += tokens
 
     def trip(self, key: str, dimension: str) -> None:
         balance = self.balances.setdefault(key, Balance())
@@ -218,20 +233,21 @@ class State:
         balance.nanos, balance.steps = max(balance.nanos, nanos), max(balance.steps, steps)
         balance.tokens, balance.tripped = max(balance.tokens, tokens), balance.tripped or tripped
 
-    def _shift(self, path: Sequence[Guard], spent: tuple[int, int, int], held: tuple[int, int, int]) -> None:
-        for guard in path:
-            balance = self.balances.get(guard[0]) or self.balances.setdefault(guard[0], Balance())
-            balance.nanos += spent[0]
-            balance.steps += spent[1]
-            balance.tokens += spent[2]
-            balance.held_nanos += held[0]
-            balance.held_steps += held[1]
-            balance.held_tokens += held[2]
+    def _end(self, held: _Held, nanos: int, tokens: int) -> None:
+        self.ended += 1
+        for balance in held.balances:
+            balance.nanos += nanos
+            balance.tokens += tokens
+            balance.held_steps -= 1
+            balance.held_nanos -= held.nanos
+            balance.held_tokens -= held.tokens
 
-    def _learn(self, held: _Held, nanos: int, tokens: int, output: int) -> None:
-        kind, quoted_nanos, quoted_tokens, rate, answers, limit = held.quote[:6]
-        if nanos > self.dearest[0] or tokens > self.dearest[1]:
-            self.dearest = max(self.dearest[0], nanos), max(self.dearest[1], tokens)
+    def _learn(self, quote: Quote, nanos: int, tokens: int, output: int) -> None:
+        kind, quoted_nanos, quoted_tokens, rate, answers, limit, _, _, _, _ = quote
+        if nanos > self.dearest_nanos:
+            self.dearest_nanos = nanos
+        if tokens > self.dearest_tokens:
+            self.dearest_tokens = tokens
         lesson = self.lessons.get(kind) or self.lessons.setdefault(kind, Lesson())
         lesson.calls += 1
         length = -(-output // answers)
