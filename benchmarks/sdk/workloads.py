@@ -1,5 +1,6 @@
 """The calls that every contender meters: the real OpenAI and Anthropic clients, with no network under them."""
 
+import itertools
 import json
 import sys
 from functools import partial
@@ -24,28 +25,35 @@ def _turns(count, words):
 
 
 def workloads(stubbed):
-    """A function for each SDK and size. Small is 2 messages, large is 60 with 20 tools, and a stream is 200 chunks."""
-    short, long = _turns(2, 3), _turns(60, 56)
+    """A function for each SDK and size. Small is 2 messages, large is a loop with 20 tools, and a stream 200 chunks."""
+    short = _turns(2, 3)
     gpt, claude = {"model": provider.GPT}, {"model": provider.CLAUDE, "max_tokens": 1024}
     functions = [{"type": "function", "function": tool | {"parameters": _SCHEMA}} for tool in _TOOLS]
     return _sized(
         "OpenAI",
         partial(_resource, openai, provider.chat, lambda client: client.chat.completions, stubbed),
         gpt | {"messages": short},
-        gpt | {"messages": long, "tools": functions},
+        gpt | {"tools": functions},
         gpt | {"messages": short, "stream": True, "stream_options": {"include_usage": True}},
     ) | _sized(
         "Anthropic",
         partial(_resource, anthropic, provider.messages, lambda client: client.messages, stubbed),
         claude | {"messages": short},
-        claude | {"messages": long, "tools": [tool | {"input_schema": _SCHEMA} for tool in _TOOLS]},
+        claude | {"tools": [tool | {"input_schema": _SCHEMA} for tool in _TOOLS]},
         claude | {"messages": short, "stream": True},
     )
 
 
 def _sized(name, resource_for, small, large, stream):
     whole, streaming = resource_for(small, stream)
-    calls = (lambda: whole.create(**small), lambda: whole.create(**large), lambda: drain(streaming.create(**stream)))
+    # A conversation of 60 messages on average. Sending one request again and again would flatter whoever remembers it.
+    history = _turns(84, 56)
+    loop = itertools.cycle([history[:count] for count in range(36, 85, 2)])
+    calls = (
+        lambda: whole.create(**small),
+        lambda: whole.create(messages=next(loop), **large),
+        lambda: drain(streaming.create(**stream)),
+    )
     return {f"{name} {size}": call for size, call in zip(SIZES, calls, strict=True)}
 
 
