@@ -116,6 +116,8 @@ class _ResumeScope(RunScope):
         super()._finish(error)
         if self._state:
             self._state.close()
+            if self._frame.account:
+                self._frame.account.close()
 
 
 def _celery_job() -> tuple[str, int] | None:

@@ -202,6 +202,8 @@ class _TaskScope(RunScope):
         self._record.end(failure(error) if isinstance(error, Exception) else None)
         if self._own_state:
             self._own_state.close()
+        if self._frame.account:
+            self._frame.account.close()
 
 
 def _warn_of_unmetered_calls(budget: Budget | None) -> None:

@@ -8,7 +8,7 @@ from itertools import compress, count
 from operator import ne
 from typing import TYPE_CHECKING, Any
 
-from taskcost.metering.exchange import Fields, Request
+from taskcost.metering.exchange import Fields, Request, fields
 from taskcost.metering.parts import Part, walk
 
 if TYPE_CHECKING:
@@ -51,6 +51,11 @@ class Content:
     counted: int = 0  # tokens, by the provider
     tariff: Any = None
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it was walked whole, and did not grow from another."""
+        return type(self.walked.copy) is not list
+
 
 # Most of a request's parts are its tools' schemas, which many runs share.
 _toolboxes: deque[Part] = deque(maxlen=8)
@@ -77,7 +82,9 @@ def _grown(body: Fields, earlier: Content) -> Content | None:
     try:
         # The last turn goes first, as it is the likeliest to change: a cache marker moves on from it.
         if turns[kept - 1 : kept] != old[-1:] or turns[:kept] != old:
-            kept = next(compress(count(), map(ne, turns, old)), len(turns))
+            kept = next(compress(count(), map(ne, turns, old)), min(kept, len(turns)))
+            if kept < len(turns) and hasattr(turns[kept], "__pydantic_fields__"):  # it never equals its copy
+                return _grown({**body, key: walk(turns).copy}, earlier)
             if 2 * kept <= len(old):
                 return None
         if {**body, key: None} != settings.copy:
@@ -95,9 +102,16 @@ def _grown(body: Fields, earlier: Content) -> Content | None:
         characters, dropped = characters - gone.characters, gone.most_tokens + settings.per_image * len(gone.images)
     added = new.most_tokens + settings.per_image * len(new.images)
     most, traits = earlier.most_tokens + added - dropped, earlier.traits | new.traits
-    return Content(
-        settings, old + new.copy, traits, characters, most, new, added, dropped, earlier.counted, earlier.tariff
-    )
+    known = earlier.counted and earlier.counted + loaded_tokens(settings, new.texts)
+    return Content(settings, old + new.copy, traits, characters, most, new, added, dropped, known, earlier.tariff)
+
+
+def loaded_tokens(settings: Settings, new_texts: list[str]) -> int:
+    """The most in the tools that new turns refer to. A deferred tool is not in its provider's count until then."""
+    if "tool_reference" not in new_texts or not settings.tools:
+        return 0
+    tools = map(fields, settings.tools.copy or ())
+    return walk([tool for tool in tools if fields(tool.get("function") or tool).get("name") in new_texts]).most_tokens
 
 
 def _whole(request: Request) -> Content:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from taskcost.metering.content import Content, content_of
+from taskcost.metering.content import Content, content_of, loaded_tokens
 from taskcost.metering.exchange import Request
 from taskcost.metering.parts import CHARACTERS_PER_TOKEN, PER_PART, Part, utf8, walk
 
@@ -32,7 +32,7 @@ def cautious_input_tokens(content: Content, earlier: Content | None = None) -> i
             before, earlier_images = _all_pieces(earlier)
             added = list((Counter(texts) - Counter(before)).elements())
             if 2 * (sum(map(len, texts)) - sum(map(len, added))) > sum(map(len, before)):  # most of it is still there
-                texts, known = added, earlier.counted
+                texts, known = added, earlier.counted + loaded_tokens(settings, added)
                 images = list((Counter(images) - Counter(earlier_images)).elements())
     return known + cautious_tokens("\n".join(texts)) + (PER_PART - 1) * len(texts) + settings.per_image * len(images)
 
@@ -60,10 +60,15 @@ def cautious_tokens(text: str) -> int:
     return len(classes) - letters - after_space + unwordlike + (4 * letters + 6 * runs + 9) // 10
 
 
-def _pieces(part: Part) -> tuple[list[str], list[Any]]:
-    """Its strings and its images."""
-    return [*part.texts, *map(str, part.keys), *part.numbers], part.images
+def _pieces(*parts: Part) -> tuple[list[str], list[Any]]:
+    """Their strings and their images."""
+    texts: list[str] = []
+    for part in parts:
+        texts += *part.texts, *map(str, part.keys), *part.numbers
+    return texts, [image for part in parts for image in part.images]
 
 
 def _all_pieces(content: Content) -> tuple[list[str], list[Any]]:
-    return _pieces(walk([content.settings.copy, content.turns]))
+    if not content.is_whole:
+        return _pieces(walk([content.settings.copy, content.turns]))
+    return _pieces(content.walked, *filter(None, [content.settings.tools]))

@@ -1,15 +1,19 @@
 """A request that is measured against an earlier one is held for just as if it stood alone."""
 
+import contextlib
+import contextvars
 import copy
 import gc
+import json
 import weakref
 
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import taskcost
-from support.provider import CLAUDE
+from support.provider import CLAUDE, messages
 from taskcost import Budget, BudgetExceeded
 from taskcost.context.state import Run
 from taskcost.control.budget.quote import Tariff, tariff_of
@@ -104,6 +108,29 @@ def test_only_the_new_turns_are_walked():
     assert grown.walked.texts == ["user", "Other", "user", "New"]
 
 
+def test_a_reply_that_is_sent_back_as_a_model_does_not_hide_the_growth():
+    class Message(pydantic.BaseModel):
+        content: str
+
+    run, turns = Run(1), [turn("Hello")]
+    for text in ("One", "Two", "Three"):
+        turns += [Message(content=text), turn("Go on")]
+        content = content_of(Request(Api(), "openai", GPT, {"messages": turns}), run)
+    assert content.walked.texts == ["Three", "user", "Go on"]
+
+
+def test_turns_that_are_neither_equal_nor_unequal_to_their_copies_do_not_hide_new_ones():
+    class Message(dict):
+        def __eq__(self, other):
+            return self is other
+
+    run, turns = Run(1), []
+    for text in ("Hello", "7" * 1000):
+        turns.append(Message(content=text))
+        content = content_of(Request(Api(), "openai", GPT, {"messages": turns}), run)
+    assert content.most_tokens > 1000
+
+
 def test_a_value_that_cannot_be_compared_is_walked():
     class Awkward(dict):
         def __eq__(self, other):
@@ -131,16 +158,54 @@ def test_what_the_caller_changes_in_place_cannot_pass_the_ceiling(till, ask, cha
     assert till.calls == 1
 
 
-def test_a_task_that_the_application_keeps_does_not_keep_its_prompts(till, ask):
+@pytest.mark.parametrize("system", ["Be brief.", "Be short."], ids=["grown", "changed"])
+def test_a_deferred_tool_is_held_for_when_a_turn_loads_it(provider, recorded, system):
+    def answer(path, body):
+        loaded = "tool_reference" in json.dumps(body["messages"])
+        return messages(body, {"input_tokens": 100_000 if loaded else 50, "output_tokens": 1})
+
+    provider.answer, first = answer, [turn("Find the tool for orders. " * 10)]
+    tools = [{"name": "orders", "description": "7" * 100_000, "input_schema": {}, "defer_loading": True}]
+    found = {"type": "tool_result", "tool_use_id": "u", "content": [{"type": "tool_reference", "tool_name": "orders"}]}
+    asked = {"model": CLAUDE, "max_tokens": 16, "tools": tools}
+    with provider.anthropic() as client, taskcost.task(budget=Budget(tokens=200_000)):
+        client.messages.create(**asked, system="Be brief.", messages=first)
+        with taskcost.branch("narrow", budget=Budget(tokens=50_000)), pytest.raises(BudgetExceeded):
+            client.messages.create(**asked, system=system, messages=[*first, turn([found])])
+    assert len(provider.seen) == 1
+
+
+def test_the_providers_count_serves_every_scope_of_a_task(till, ask):
+    """Each call costs $0.053, and would be held at over $0.14 with no count to go by."""
+    turns = [turn("The quick brown fox jumps over the lazy dog, 12 Times. " * 1500)]
+
+    def step(scope):
+        with scope:
+            ask(100, turns)
+        turns.append(turn("Go on"))
+
+    with taskcost.task(budget=Budget(usd=0.30)):
+        carrier = taskcost.inject()
+        for _ in range(4):
+            contextvars.Context().run(step, taskcost.resume(carrier))
+        step(taskcost.branch("last"))
+    with taskcost.task(budget=Budget(usd=0.30)):
+        afterwards = contextvars.copy_context()
+    for _ in range(5):
+        afterwards.run(step, contextlib.nullcontext())
+    assert till.calls == 10
+
+
+def test_a_task_that_the_application_keeps_does_not_keep_its_prompts(provider, recorded):
     class Prompt(str):
         pass
 
-    prompt = Prompt("Hello")
-    alive = weakref.ref(prompt)
-    with taskcost.task(budget=Budget(usd=1)) as task:
-        ask(10, [turn(prompt)])
+    prompt, provider.answer = Prompt("Hello"), lambda path, body: messages(body)
+    alive, asked = weakref.ref(prompt), {"model": CLAUDE, "max_tokens": 16}
+    with provider.anthropic() as client, taskcost.task(budget=Budget(usd=1)) as task:
+        client.messages.create(**asked, system=prompt, messages=[turn(prompt)])
         with taskcost.branch("again"):
-            ask(10, [turn(prompt), turn("More")])
+            client.messages.create(**asked, system=prompt, messages=[turn(prompt), turn("More")])
     del prompt
     gc.collect()
     assert (alive(), task.spent.steps) == (None, 2)

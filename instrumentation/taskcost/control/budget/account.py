@@ -67,11 +67,8 @@ class Entry:
 
     def note_count(self, frame: Frame, model: str | None, content: Content, tokens: int) -> None:
         """Later requests need not estimate what the provider has counted in this one."""
-        content.counted, task, run = tokens, frame.task, frame.run
-        if task and not task.over:  # the application may keep its tasks, and must not keep their prompts with them
-            if not self.counted:
-                task.when_over.append(self.counted.clear)
-            self.counted[model] = content
+        content.counted, run = tokens, frame.run
+        self.counted[model] = content
         if run and (asked := run.asked) is not None:
             asked[model] = content
 
@@ -153,6 +150,11 @@ class Account:
                 and not (self.outer and self.outer.entry is self.entry)
             ):
                 frame.task.when_over.append(self.notice_trip)
+
+    def close(self) -> None:
+        """Its scope has ended. The application may keep its tasks, and must not keep their prompts with them."""
+        if not (self.outer and self.outer.entry is self.entry):
+            self.entry.counted.clear()
 
     def notice_trip(self) -> None:
         """Another process may have tripped the task, and it cannot run this one's hook. Never raises."""

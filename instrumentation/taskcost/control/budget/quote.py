@@ -68,8 +68,10 @@ def tariff_of(request: Request, content: Content) -> Tariff:
                 return earlier
         elif hides_nothing or not api.hides_input({**settings.copy, "tools": None, settings.turns_key: walked.copy}):
             return earlier
-    elif hides_nothing and settings.turns_key and type(walked.copy) is dict:  # the walk was of the whole body
-        rest = {**settings.copy, "tools": None} if settings.tools else settings.copy
+    elif hides_nothing and settings.turns_key and content.is_whole:
+        rest = {**settings.copy, "system": None}  # a prompt says nothing of the rates, and must not be kept
+        if settings.tools:
+            rest["tools"] = None
         try:
             return _tariff_of_settings(basis, settings.tools, tuple(rest.items()))
         except TypeError:  # a setting is a list or an object
