@@ -11,6 +11,9 @@ TASK = ""  # the key of the balance that covers the whole task
 # A guard's mode. A ceiling that is watched refuses nothing; one that is lifted is set aside by an extension.
 ENFORCED, WATCHED, LIFTED = range(3)
 
+# Makes a named tuple without the call in Python that its constructor adds.
+from_fields = tuple.__new__
+
 
 class Guard(NamedTuple):
     """One scope's ceilings. A call passes a path of guards, from the task's to the innermost."""

@@ -6,7 +6,7 @@ import functools
 from time import time_ns
 from typing import Any
 
-from taskcost.control.budget.figures import Quote
+from taskcost.control.budget.figures import Quote, from_fields
 from taskcost.metering.content import Content
 from taskcost.metering.exchange import Api, Fields, Request, items
 from taskcost.metering.parts import CACHED, CACHED_LONG, UNSEEN, Part
@@ -51,8 +51,9 @@ class Tariff:
             nanos, rate = (tokens * per_thousand + 999) // 1000 + fees, rate * answers
             hidden = hidden or not (per_thousand or rate)  # it may be billed by the image or the second
         more_nanos, more_tokens = (nanos * HIDDEN_TOKENS // tokens, HIDDEN_TOKENS) if hidden else (0, 0)
-        priced = rates is not None
-        return Quote(self._kind, nanos, tokens, rate, answers, limit, LEAST_OUTPUT, more_nanos, more_tokens, priced)
+        return from_fields(
+            Quote, (self._kind, nanos, tokens, rate, answers, limit, LEAST_OUTPUT, more_nanos, more_tokens, bool(rates))
+        )
 
 
 def tariff_of(request: Request, content: Content) -> Tariff:

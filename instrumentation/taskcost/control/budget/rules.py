@@ -10,7 +10,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from taskcost.control.budget.figures import ENFORCED, LIFTED, NO_CEILING, TASK, WATCHED, Balance, Guard, Quote, Verdict
+from taskcost.control.budget.figures import (
+    ENFORCED,
+    LIFTED,
+    NO_CEILING,
+    TASK,
+    Balance,
+    Guard,
+    Quote,
+    Verdict,
+    from_fields,
+)
 
 # Output tokens to hold for a request that states no limit: before any answer has been seen, and at least.
 FIRST_ALLOWANCE, LEAST_ALLOWANCE = 4096, 1024
@@ -28,8 +38,15 @@ class Lesson:
     shortest: int = NO_CEILING
     longest: int = 0
 
+    def least_output(self, quote: Quote, wanted: int) -> int:
+        """Less than any answer so far would be paid for only to be cut short."""
+        limit, least = quote[5:7]
+        telling = self.calls > 1 or (self.calls and (limit is None or self.extra_nanos or self.extra_tokens))
+        return min(wanted, max(least or 0, self.shortest if telling else 0))
+
 
 _NO_LESSON = Lesson()
+_NOT_SHORT = TASK, ""
 
 
 @dataclass(slots=True)
@@ -89,69 +106,66 @@ class State:
 
     def judge(self, path: Sequence[Guard], quote: Quote, patient: bool) -> Verdict:
         """What `ask` would answer, changing nothing. A caller that is not `patient` makes do with what is free."""
-        kind, nanos, tokens, rate, answers, limit, least, hidden_nanos, hidden_tokens, priced = quote
+        kind, nanos, tokens, rate, answers, wanted, _, hidden_nanos, hidden_tokens, priced = quote
         lesson = self.lessons.get(kind, _NO_LESSON)
-        calls, nanos, tokens = lesson.calls, nanos + lesson.extra_nanos, tokens + lesson.extra_tokens
-        wanted = limit
+        nanos += lesson.extra_nanos
+        tokens += lesson.extra_tokens
         if wanted is None:
-            wanted = max(LEAST_ALLOWANCE, 2 * lesson.longest) if calls else FIRST_ALLOWANCE
-        # Less than any answer so far would be paid for only to be cut short.
-        if lesson.shortest > least and (
-            calls > 1 or (calls and (limit is None or lesson.extra_nanos or lesson.extra_tokens))
-        ):
-            least = lesson.shortest
-        if least > wanted:
-            least = wanted
+            wanted = max(LEAST_ALLOWANCE, 2 * lesson.longest) if lesson.calls else FIRST_ALLOWANCE
         if hidden_tokens:
-            hidden_nanos = max(0 if calls else hidden_nanos, self.dearest_nanos)
-            hidden_tokens = max(0 if calls else hidden_tokens, self.dearest_tokens)
+            hidden_nanos = max(0 if lesson.calls else hidden_nanos, self.dearest_nanos)
+            hidden_tokens = max(0 if lesson.calls else hidden_tokens, self.dearest_tokens)
 
-        # The output that fits beside what is spent, and beside what is held as well.
+        # The output that fits beside what is spent, and beside what is held as well; and the ceiling that limits each.
         alone = free = wanted
-        key_alone = key_free = TASK
-        short_alone = short_free = ""
-        watched, crowded = None, False
+        short_alone = short_free = _NOT_SHORT
+        watched = crowded = None
         for key, guard_nanos, guard_steps, guard_tokens, mode in path:
             balance = self.balances.get(key) or Balance()
-            if mode == WATCHED and not watched:
+            if mode != ENFORCED:
+                if mode == LIFTED:
+                    continue
                 fits, short = _fit(
                     guard_nanos - balance.nanos - nanos, guard_tokens - balance.tokens - tokens, rate, answers
                 )
                 if balance.steps >= guard_steps:
-                    watched = key, "steps"
+                    watched = watched or (key, "steps")
                 elif not priced and guard_nanos < NO_CEILING:
-                    watched = key, "unpriced"
-                elif fits < least:
-                    watched = key, short
-            if mode == LIFTED:
-                continue
+                    watched = watched or (key, "unpriced")
+                elif fits < lesson.least_output(quote, wanted):
+                    watched = watched or (key, short)
             if balance.tripped or balance.steps >= balance.max_steps:
                 return Verdict("no", 0, key, balance.tripped or "steps")
             if not priced and balance.max_nanos < NO_CEILING:
                 return Verdict("no", 0, key, "unpriced")
             spare_nanos = balance.max_nanos - balance.nanos - nanos
             spare_tokens = balance.max_tokens - balance.tokens - tokens
+            if spare_nanos - balance.held_nanos >= wanted * rate + hidden_nanos and (
+                spare_tokens - balance.held_tokens >= wanted * answers + hidden_tokens
+            ):
+                continue  # all of it fits, as it nearly always does
             fits, short = _fit(spare_nanos, spare_tokens, rate, answers)
-            if fits < least:
+            if fits < lesson.least_output(quote, wanted):
                 return Verdict("no", 0, key, short)
             if fits < alone:
-                alone, key_alone, short_alone = fits, key, short
+                alone, short_alone = fits, (key, short)
             if balance.held_steps and (nanos or tokens):
                 spare_nanos -= balance.held_nanos if nanos or rate else 0
                 spare_tokens -= balance.held_tokens if tokens else 0
                 fits, short = _fit(spare_nanos, spare_tokens, rate, answers)
-                if hidden_tokens:
-                    crowded |= _fit(spare_nanos - hidden_nanos, spare_tokens - hidden_tokens, rate, answers)[0] < wanted
+                if hidden_tokens and not crowded:
+                    crowded = _fit(spare_nanos - hidden_nanos, spare_tokens - hidden_tokens, rate, answers)[0] < wanted
             if fits < free:
-                free, key_free, short_free = fits, key, short
+                free, short_free = fits, (key, short)
         if free < alone or crowded:
             if patient:
                 return Verdict("wait")
-            if free < least:
-                return Verdict("no", 0, key_free, "busy")
-            alone, key_alone, short_alone = free, key_free, short_free
+            if free < lesson.least_output(quote, wanted):
+                return Verdict("no", 0, short_free[0], "busy")
+            alone, short_alone = free, short_free
+        key, short = short_alone
         nanos += hidden_nanos + alone * rate
-        return Verdict("go", alone, key_alone, short_alone, watched, nanos, tokens + hidden_tokens + alone * answers)
+        return from_fields(Verdict, ("go", alone, key, short, watched, nanos, tokens + hidden_tokens + alone * answers))
 
     def is_tripped(self, path: Sequence[Guard]) -> bool:
         balances = (self.balances.get(guard[0]) for guard in path if guard[4] != LIFTED)
