@@ -64,11 +64,11 @@ def seconds(work: Callable[[], object], times: int = 3) -> float:
     return statistics.median(lengths)
 
 
-def fill(running: Processor, tasks: int) -> list[float]:
+def fill(running: Processor, tasks: int, cascades: bool) -> list[float]:
     """Returns the spans for each CPU-second in each tenth of the history."""
     rates, step = [], tasks // _SLICES
     for first in range(0, tasks, step):
-        shape = Shape(step, first_task=first, tasks_in_all=tasks)
+        shape = Shape(step, cascades=cascades, first_task=first, tasks_in_all=tasks)
 
         def send(shape: Shape = shape) -> None:
             post_all(f"{running.url}/v1/traces", requests(shape), PROTOBUF, 10)
@@ -78,7 +78,7 @@ def fill(running: Processor, tasks: int) -> list[float]:
     return rates
 
 
-def measure(engine: str, tasks: int) -> dict[str, str]:
+def measure(engine: str, tasks: int, cascades: bool) -> dict[str, str]:
     with processor(engine, "--escalation-usd=6.40") as running, tempfile.TemporaryDirectory() as folder:
 
         def command(line: str) -> None:
@@ -92,7 +92,7 @@ def measure(engine: str, tasks: int) -> dict[str, str]:
             command("outcomes import outcomes.csv")
             running.rolled_up()
 
-        rates = fill(running, tasks)
+        rates = fill(running, tasks, cascades)
         verdicts = ("accepted",) * 17 + ("escalated", "escalated", "rejected", "accepted")
         at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         lines = (f"{task_id(number)},{verdicts[number % len(verdicts)]},{at}\n" for number in range(tasks))
@@ -126,10 +126,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=1_000_000, help="in DuckDB; 0 leaves it out")
     parser.add_argument("--postgres-tasks", type=int, default=1_000_000, help="in PostgreSQL; 0 leaves it out")
+    parser.add_argument("--cascades", action="store_true", help="put every call in a cascade")
     options = parser.parse_args()
     sizes = {"DuckDB": options.tasks, "PostgreSQL": options.postgres_tasks}
     columns = {
-        f"{engine}, {tasks:,} tasks": measure(engine, tasks)
+        f"{engine}, {tasks:,} tasks": measure(engine, tasks, options.cascades)
         for engine, most in sizes.items()
         if most
         for tasks in (1000, most)

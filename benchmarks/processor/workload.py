@@ -19,6 +19,9 @@ SECOND = 10**9
 _TASKS_AT_ONCE = 16
 _MODELS = (b"claude-sonnet-4-6", b"claude-sonnet-4-5")
 _RATES = {"input": 3000, "cache_write": 3750, "cache_read": 300, "output": 15000}  # billionths of a dollar a token
+_CASCADE, _LADDER = "taskcost.control.cascade.", b" > ".join(_MODELS).decode()
+_ACCEPTED = {"model": _MODELS[0].decode(), "result": "accepted", "escalated": False}
+_ESCALATED = {"model": _MODELS[1].decode(), "result": "top", "escalated": True, "why": "validator"}
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,13 @@ class Shape:
     tag_values: int = 5
     prompt_bytes: int = 0
     foreign: bool = False  # another library's spans: no cost, no record id, and the task id only on an ancestor
+    cascades: bool = False  # every call is in a cascade, and one step in four goes on to the top model
     first_task: int = 0
     tasks_in_all: int = 0  # where this is one slice of a longer history
 
     @property
     def spans(self) -> int:
-        return self.tasks * (self.calls + 2)
+        return self.tasks * (self.calls + 2 + (self.calls - self.calls // 5) * self.cascades)
 
 
 def task_id(number: int) -> str:
@@ -131,8 +135,21 @@ def _spans_of_tasks(shape: Shape, numbers: Any, starts: Any, length: int, chance
         of_run = task | run | {"taskcost.kind": "run", "taskcost.record.id": hexadecimal(tasks, 32)}
         of_run |= {"taskcost.run.ended_reason": "completed", "taskcost.run.calls": shape.calls}
         of_task = task | {"taskcost.kind": "task", "taskcost.record.id": hexadecimal(tasks, 32)}
-    ends = starts + length
-    return np.concatenate([call_ends, ends - 1, ends]), [
+    ends, step_ends, steps = starts + length, [], []
+    if shape.cascades:
+        paths = [f'[["reply","{_LADDER}",{top}]]' for top in ("false", "true ")]
+        call[f"{_CASCADE}path"] = texts(paths)[(position % 5 == 4).astype(int)]
+        first_usd = np.array([float(f"{usd:.3g}") for usd in call["taskcost.cost.usd"]])
+        for told, chosen in ((_ACCEPTED, position % 5 < 3), (_ESCALATED, position % 5 == 3)):
+            count, of = int(chosen.sum()), owner[chosen]
+            step = {name: value if isinstance(value, int) else value[of] for name, value in (task | run).items()}
+            step |= {"taskcost.kind": "task", "taskcost.record.id": hexadecimal(count, 32)}
+            told = {"name": "reply", "models": _LADDER, **told, "first_usd": first_usd[chosen]}
+            step |= {_CASCADE + name: value for name, value in told.items()}
+            step_ends.append(call_ends[chosen] + 1)
+            steps += _filled(trace[of], noise(count, 8), run_span[of], call_starts[chosen], step_ends[-1], step)
+    return np.concatenate([*step_ends, call_ends, ends - 1, ends]), [
+        *steps,
         *_filled(trace[owner], noise(calls, 8), run_span[owner], call_starts, call_ends, call),
         *_filled(trace, run_span, task_span, starts + 1, ends - 1, of_run),
         *_filled(trace, task_span, None, starts, ends, of_task),
@@ -155,6 +172,8 @@ def _filled(trace: Any, span: Any, parent: Any, starts: Any, ends: Any, attribut
         value = template.attributes.add(key=name).value
         if isinstance(values, str):
             value.string_value = values
+        elif isinstance(values, bool):
+            value.bool_value = values
         elif isinstance(values, int):
             value.int_value = values
         elif values.ndim == 2:
