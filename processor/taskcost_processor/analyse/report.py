@@ -22,8 +22,12 @@ _SHARED_OUT = ", ".join(
     f"CAST(coalesce(t.{name} * (CAST(m.cost AS DOUBLE PRECISION) / nullif(t.cost, 0)), 0) AS BIGINT) AS {name}"
     for name in WORK_COSTS
 )
+# A task that used no model has only runs and free tools to show. Taking no more of it keeps the join in memory.
+_OF_THE_MODEL = ", ".join(
+    f"coalesce(m.{name}, {f't.{name}' if name in ('runs', 'tools') else 0}) AS {name}" for name in ("runs", *SPEND)
+)
 _BY_MODEL = f"""(
-    SELECT m.model, {", ".join(f"coalesce(m.{name}, t.{name}) AS {name}" for name in ("runs", *SPEND))}, {_SHARED_OUT},
+    SELECT m.model, {_OF_THE_MODEL}, {_SHARED_OUT},
            {", ".join(f"t.{name}" for name in TASK_TOTAL.names if name not in ("runs", *SPEND, *WORK_COSTS))}
     FROM task_total t LEFT JOIN task_model m ON m.task_id = t.task_id)"""
 
