@@ -72,12 +72,14 @@ def task_of(bodies, usd):
 
 HISTORY = turns(2 * CALLS, 56)
 LOOP = [chat(HISTORY[: 2 * n + 2], tools=FUNCTIONS) for n in range(CALLS)]
+UNRELATED = [chat(turns(60, 56, n), tools=FUNCTIONS) for n in range(CALLS)]
 CASES = {
     "2 new messages, $0.50": task_of((chat(turns(2, 3, n)) for n in range(CALLS)), 0.50),
     "A loop, $5": task_of(LOOP, 5),
     "A loop, $0.50": task_of(LOOP, 0.50),
     "A loop of Claude's tool calls, $0.50": task_of(claude_loop(), 0.50),
-    "60 new messages and 20 tools, $5": task_of((chat(turns(60, 56, n), tools=FUNCTIONS) for n in range(CALLS)), 5),
+    "60 new messages and 20 tools, $5": task_of(UNRELATED, 5),
+    "60 new messages and 20 tools, $0.50": task_of(UNRELATED, 0.50),
 }
 
 
