@@ -12,6 +12,8 @@ from taskcost.metering.parts import CHARACTERS_PER_TOKEN, PER_PART, Part, utf8, 
 if TYPE_CHECKING:
     from taskcost.context.state import Run
 
+LEAST_TOKENS_PER_BYTE = 0.4  # that `cautious_tokens` gives any text
+
 
 def tokens_in(characters: int) -> int:
     return -(-characters // CHARACTERS_PER_TOKEN)

@@ -29,6 +29,7 @@ class Part:
     copy: Any  # of every object and array, since the caller may change its own
     texts: list[str]
     keys: list[Any]
+    distinct_keys: set[Any]
     numbers: list[str]
     images: list[Any]
     traits: int
@@ -49,9 +50,9 @@ def walk(root: list[Any] | dict[Any, Any]) -> Part:
     keys, media = [*chain.from_iterable(objects)], 0
     images: list[Any] = []
     numbers: list[str] = []
-    if not _TELLING_KEYS.isdisjoint(keys):
-        traits |= _cache_traits(objects, keys)
-        if not _MEDIA_KEYS.isdisjoint(keys) and (media := _take_media(objects, texts, images)) > len(images):
+    if not _TELLING_KEYS.isdisjoint(distinct := set(keys)):
+        traits |= _cache_traits(objects, distinct)
+        if not _MEDIA_KEYS.isdisjoint(distinct) and (media := _take_media(objects, texts, images)) > len(images):
             traits |= UNSEEN
     for other in others:
         if other is not None:
@@ -66,7 +67,7 @@ def walk(root: list[Any] | dict[Any, Any]) -> Part:
     characters = len(text := "".join(texts))
     size = characters + len(labels) if text.isascii() and labels.isascii() else len(utf8(text + labels))
     characters += _LIKELY_MEDIA_CHARACTERS * media
-    return Part(copy, texts, keys, numbers, images, traits, characters, size + PER_PART * values)
+    return Part(copy, texts, keys, distinct, numbers, images, traits, characters, size + PER_PART * values)
 
 
 def utf8(text: str) -> bytes:
@@ -103,7 +104,7 @@ def _copied(node: Any, texts: list[str], objects: list[Any], others: list[Any]) 
     return node
 
 
-def _cache_traits(objects: list[Any], keys: list[Any]) -> int:
+def _cache_traits(objects: list[Any], keys: set[Any]) -> int:
     is_long = "ttl" in keys and any(
         isinstance(ttl := part.get("ttl"), str) and ttl in _LONG_LIFETIMES for part in objects
     )

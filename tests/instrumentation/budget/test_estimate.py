@@ -9,9 +9,16 @@ import string
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from taskcost.metering.content import content_of
-from taskcost.metering.estimate import cautious_input_tokens, cautious_tokens, likely_input_tokens
+from taskcost.metering.estimate import (
+    LEAST_TOKENS_PER_BYTE,
+    cautious_input_tokens,
+    cautious_tokens,
+    likely_input_tokens,
+)
 from taskcost.metering.exchange import Api, Request
 from taskcost.metering.parts import UNSEEN
 
@@ -85,6 +92,11 @@ def unseen(of):
 def test_no_tokenizer_counts_more_than_the_cautious_estimate(tokenizers, kind):
     text = TEXTS[kind]
     assert max(len(encode(text)) for encode in tokenizers) <= cautious_tokens(text) <= len(text.encode())
+
+
+@given(st.text("aeibcd 7\n"))
+def test_the_cautious_estimate_has_a_floor(text):
+    assert cautious_tokens(text) >= LEAST_TOKENS_PER_BYTE * len(text)
 
 
 def test_english_is_held_at_well_under_a_token_a_byte():

@@ -83,6 +83,23 @@ class Account(RuleBasedStateMachine):
             self.open[str(self.number)] = path, quote, verdict.output
             self.bill(path, 0, 1, 0)
 
+    @rule(narrow=st.booleans(), quote=quotes)
+    def offer(self, narrow, quote):
+        self.number += 1
+        if verdict := self.move("offer", str(self.number), path := self.paths[narrow], quote):
+            assert verdict.output == quote.limit and not self.tripped & {guard.key for guard in path}
+            self.open[str(self.number)] = path, quote, quote.limit
+            self.bill(path, 0, 1, 0)
+
+    @has_holds
+    @rule(which=shares, left=shares, repeats=st.integers(1, 2))
+    def tighten(self, which, left, repeats):
+        hold_id, path, quote, limit = self.take(which)
+        quote = quote._replace(**{name: int(left * getattr(quote, name)) for name in ("nanos", "tokens", "rate")})
+        for _ in range(repeats):
+            self.move("tighten", hold_id, quote)
+        self.open[hold_id] = path, quote, limit
+
     @rule(narrow=st.booleans(), nanos=st.integers(0, 3000))
     def use_a_tool(self, narrow, nanos):
         if self.ask(self.paths[narrow], Quote(None, nanos, 0), True).answer == "go":
@@ -128,6 +145,7 @@ class Account(RuleBasedStateMachine):
                 assert balance.nanos + balance.held_nanos <= guard.nanos
                 assert balance.tokens + balance.held_tokens <= guard.tokens
                 assert balance.steps <= guard.steps
+                assert bool(balance.tripped) == (guard.key in self.tripped)
 
 
 TestAccount = Account.TestCase

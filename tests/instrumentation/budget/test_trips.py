@@ -12,7 +12,7 @@ import pytest
 import taskcost
 from support.billing import in_threads
 from taskcost import Budget, BudgetExceeded, faults
-from taskcost.control.budget import admission, books
+from taskcost.control.budget import books, estimate
 
 on_both_stores = pytest.mark.usefixtures("either_store")
 
@@ -270,7 +270,7 @@ def test_a_call_whose_reply_cannot_be_priced_is_not_repeated_under_a_dollar_ceil
 
 @pytest.mark.parametrize("enforce", [True, False])
 def test_a_fault_of_ours_fails_closed(till, ask, monkeypatch, enforce):
-    monkeypatch.setattr(admission, "tariff_of", lambda *_: 1 / 0)
+    monkeypatch.setattr(estimate, "tariff_of", lambda *_: 1 / 0)
     with taskcost.task(budget=Budget(usd=1, enforce=enforce)), contextlib.suppress(BudgetExceeded):
         ask()
     assert (till.calls, faults.counts.pop("checking a budget")) == (0 if enforce else 1, 1)

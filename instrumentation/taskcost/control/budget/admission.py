@@ -9,25 +9,19 @@ from typing import TYPE_CHECKING
 
 from taskcost.control.budget import trips
 from taskcost.control.budget.books import Book, process
-from taskcost.control.budget.figures import LIFTED, TASK, Balance, Guard, Quote, Verdict
+from taskcost.control.budget.estimate import Estimate
+from taskcost.control.budget.figures import TASK, Guard, Quote, Verdict
 from taskcost.control.budget.hold import CallHold, Grant, Hold, ToolHold, caller_holds, count_in
 from taskcost.control.budget.keepers import left_streams
-from taskcost.control.budget.quote import tariff_of
-from taskcost.control.budget.rules import State
 from taskcost.control.budget.terms import Unavailable
-from taskcost.metering.content import Content, content_of
-from taskcost.metering.estimate import cautious_input_tokens
 
 if TYPE_CHECKING:
     from taskcost.context.state import Frame
     from taskcost.control.budget.account import Account
     from taskcost.metering.exchange import Request
 
-# Input is held at a token for each byte while that takes under one part in this many of what is left.
-_ROUGH_PARTS = 16
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
 _HANDOVER_SECONDS = 0.5  # for a stream to be taken up, once the task or thread that had it has finished
-_UNUSED = Balance()
 _numbers = itertools.count()
 
 
@@ -38,9 +32,9 @@ class Refused(Exception):
 class Admission:
     """`attempt` may run on another thread than the caller's; `pause` and `hold` may not."""
 
-    content: Content | None = None
+    estimate: Estimate | None = None
+    is_rough = False  # held at the rough quote, in books that may tighten it
     _watched: tuple[tuple[Book, str, str], ...] = ()
-    _close = False
     _patient = True
     _blocked_at: tuple[Book, tuple[Guard, ...], Quote] | None = None
     _ended, _deadline, _pause = -1, 0.0, _FIRST_PAUSE
@@ -52,19 +46,18 @@ class Admission:
         self.grants: list[Grant] = []
         if request is None:
             self.quote = Quote(None, nanos, 0)
-            return
-        content = self.content = content_of(request, frame.run, account.entry.counted.get(request.model))
-        tokens = rough = content.most_tokens
-        if content.earlier_count and content.earlier_count + content.added_tokens < tokens:
-            tokens, rough = content.earlier_count + content.added_tokens, content.added_tokens + content.dropped_tokens
-        tariff = content.tariff = tariff_of(request, content)
-        self.quote = tariff.quote(tokens)
-        if rough and not self._has_room_for(_ROUGH_PARTS * rough):
-            self._count_closely()
+        else:
+            self.estimate = Estimate(request, frame.run, account.entry.counted.get(request.model))
+            self.quote = self.estimate.rough
 
     def attempt(self) -> bool:
         """True where every book has given a hold. Otherwise nothing is held, and it must wait or raises Refused."""
-        if self._patient and self._blocked_at and self._still_blocked(*self._blocked_at):
+        if not self._blocked_at:
+            if self._offer():
+                return True
+            if self.estimate and not self.estimate.is_slight(self.account.seats):
+                self.quote = self.estimate.close()
+        elif self._patient and self._still_blocked(*self._blocked_at):
             return False
         self.id, asked, book = f"{process.id}:{next(_numbers)}", self.quote, None
         if asked.kind in self.account.entry.unpriced:
@@ -85,7 +78,7 @@ class Admission:
                     raise Refused(book, key, dimension, self._cause(dimension))
                 if answer == "wait":
                     self.withdraw()
-                    self._count_closely()
+                    self.quote = self.estimate.close() if self.estimate else self.quote
                     self._blocked_at = book, path, self.quote if asked.limit == self.quote.limit else asked
                     return False
                 self.grants.append((book, path, verdict))
@@ -132,6 +125,31 @@ class Admission:
             book, path, verdict = self.grants.pop()
             book.post(("withdraw", self.id) if self.request else ("charge", path, -verdict.nanos, -1, 0))
 
+    def _offer(self) -> bool:
+        """Hold the rough quote if the whole call fits. Not in a store, where other processes cannot tighten it."""
+        seats, estimate, taken = self.account.seats, self.estimate, False
+        if self.quote.kind in self.account.entry.unpriced:
+            return False
+        hold_id = self.id = f"{process.id}:{next(_numbers)}"
+        try:
+            for book, path in seats:
+                if book.shelf:
+                    return False
+                if estimate:
+                    book.rough[hold_id] = estimate
+                if not (verdict := book.here().ask(("offer", hold_id, path, self.quote))):
+                    return False
+                self.grants.append((book, path, verdict))
+            taken = self.is_rough = True
+        except Unavailable:
+            pass
+        finally:
+            if not taken:
+                self.withdraw()
+                for book, _ in seats:
+                    book.rough.pop(hold_id, None)
+        return taken
+
     def _waits_in_vain(self, book: Book) -> bool:
         """Pauses are summed, as the clock also runs while a blocked event loop keeps a reader from starting."""
         before, self._left = self._left, left_streams(book)
@@ -140,38 +158,14 @@ class Admission:
 
     def _known_refusal(self, book: Book, path: tuple[Guard, ...], asked: Quote) -> Verdict | None:
         """A loop that ignores a trip must not fill the store with its attempts."""
-        known = book.read(lambda state: state.judge(path, asked, True)) if book.state.is_tripped(path) else None
+        known = book.judge(path, asked) if book.state.is_tripped(path) else None
         return known if known and known.answer == "no" else None
 
     def _still_blocked(self, book: Book, path: tuple[Guard, ...], asked: Quote) -> bool:
-        def blocked(state: State) -> bool:
-            return state.judge(path, asked, True).answer == "wait"
-
         try:
-            return book.read(blocked, stale=_LONGEST_PAUSE / 2)
+            return book.judge(path, asked, stale=_LONGEST_PAUSE / 2).answer == "wait"
         except Unavailable:
             return False
-
-    def _has_room_for(self, tokens: int) -> bool:
-        """Whether what is left would pay for this much input."""
-        nanos = tokens * self.quote.nanos // self.quote.tokens
-        for book, path in self.account.seats:
-            for key, max_nanos, _, max_tokens, mode in path:
-                balance = book.state.balances.get(key, _UNUSED)  # a glance without the lock is good enough
-                spent, used = balance.nanos + nanos, balance.tokens + tokens
-                if (
-                    spent > max_nanos or spent > balance.max_nanos or used > max_tokens or used > balance.max_tokens
-                ) and mode != LIFTED:
-                    return False
-        return True
-
-    def _count_closely(self) -> None:
-        if self.request and self.content and not self._close:
-            self._close, model, run = True, self.request.model, self.frame.run
-            own = (run.asked or {}).get(model) if run else None
-            earlier = own if own and own.counted else self.account.entry.counted.get(model)
-            tokens = min(self.quote.tokens, cautious_input_tokens(self.content, earlier))
-            self.quote = self.content.tariff.quote(tokens)
 
     def _cause(self, dimension: str) -> str:
         if dimension == "unpriced" and self.request and not self.request.model:

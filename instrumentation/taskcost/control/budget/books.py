@@ -8,20 +8,26 @@ import threading
 import time
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from taskcost import faults
+from taskcost.control.budget.figures import Guard, Quote, Verdict
 from taskcost.control.budget.rules import Move, State
 from taskcost.control.budget.terms import Unavailable
 from taskcost.forks import in_forked_child
 from taskcost_semconv.times import DEFAULT_WINDOW, SECOND, duration_ns
+
+if TYPE_CHECKING:
+    from taskcost.control.budget.estimate import Estimate
 
 REMEMBERED_TASKS = 10_000
 INHERITED = (
     "this task's budget belongs to another process, and a copy would multiply it: "
     "set TASKCOST_BUDGET_URL=redis://... in every process that works on the task"
 )
+
+_SHORT_OF_ROOM = ("ask", "grow")  # moves whose answer may turn on what other calls hold
 
 Answer = TypeVar("Answer")
 
@@ -52,6 +58,8 @@ class Book:
         self.task_id, self.process_id = task_id, process.id
         self.state = State()
         self.used = time.monotonic()
+        # By id, the holds at a rough quote. They are tightened before any call waits, is lowered or is refused.
+        self.rough: dict[str, Estimate] = {}
         self._outbox: deque[Move] = deque()
         self._lock = threading.Lock()
 
@@ -77,6 +85,15 @@ class Book:
 
         return self._alone(fresh_look, None)
 
+    def judge(self, path: Sequence[Guard], quote: Quote, stale: float = 0) -> Verdict:
+        """What a patient caller would be told."""
+
+        def look(state: State) -> Verdict:
+            self._tighten()
+            return state.judge(path, quote, True)
+
+        return self.read(look, stale)
+
     def _alone(self, work: Callable[[Any], Answer], argument: Any) -> Answer:
         inside = process.inside.__dict__
         if inside:
@@ -97,8 +114,16 @@ class Book:
             state.apply(outbox.popleft())
         if move:
             self.used = time.monotonic()
+            if move[0] in _SHORT_OF_ROOM:
+                self._tighten()
             return state.apply(move)
         return None
+
+    def _tighten(self) -> None:
+        """Under the lock, so that no rough hold slips in before the answer. One that is only being offered stays."""
+        for hold_id in tuple(self.rough):
+            if hold_id in self.state.holds and (estimate := self.rough.pop(hold_id, None)):
+                self.state.tighten(hold_id, estimate.close())
 
 
 class Absent(Book):

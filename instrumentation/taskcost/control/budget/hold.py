@@ -13,7 +13,7 @@ from taskcost.control.budget import trips
 from taskcost.control.budget.books import Book, process
 from taskcost.control.budget.figures import TASK, Guard, Verdict
 from taskcost.control.budget.keepers import Keeper, Progress
-from taskcost.control.budget.rules import FIRST_ALLOWANCE
+from taskcost.control.budget.rules import FIRST_ALLOWANCE, requoted
 from taskcost.control.budget.terms import Unavailable
 from taskcost.metering.estimate import likely_input_tokens
 from taskcost.metering.parts import CHARACTERS_PER_TOKEN
@@ -123,7 +123,8 @@ class CallHold(Hold):
 
     def __init__(self, admission: Admission, on_thread: bool) -> None:
         self._account, self._frame, self._id = admission.account, admission.frame, admission.id
-        self._request, self._content, self._quote = admission.request, admission.content, admission.quote
+        self._request, self._estimate, self._quote = admission.request, admission.estimate, admission.quote
+        self._is_rough = admission.is_rough
         grants = self._grants = admission.grants  # emptied when the hold ends
         if self._quote.limit is None:
             self.stream_allowance = self._quote.answers * min([verdict.output for _, _, verdict in grants])
@@ -140,6 +141,7 @@ class CallHold(Hold):
     def extend(self, output_tokens: int) -> None:
         answers, allowed = self._quote.answers, []
         self.stream_allowance = None
+        self._tighten()
         for index, (book, path, _) in enumerate(self._grants):
             try:
                 verdict = book.here().ask(("grow", self._id, -(-output_tokens // answers)))
@@ -186,26 +188,41 @@ class CallHold(Hold):
         return trips.refusal(self._account, self._frame, book, verdict.key, verdict.dimension, cause)
 
     def _charge(self, nanos: int, tokens: int, attributes: dict[str, Any]) -> None:
-        output, request = attributes.get(names.OUTPUT_TOKENS, 0), self._request
-        assert request and self._content
-        if attributes.get(names.COST_SOURCE) == "unpriced" and self._quote.priced:
-            self._account.entry.unpriced |= {self._quote.kind}
-            self._prepay(nanos, tokens, None)
-        elif not attributes.get(names.USAGE_ESTIMATED):
+        output, request, estimate = attributes.get(names.OUTPUT_TOKENS, 0), self._request, self._estimate
+        assert request and estimate
+        unpriced = attributes.get(names.COST_SOURCE) == "unpriced" and self._quote.priced
+        if not unpriced and not attributes.get(names.USAGE_ESTIMATED):
+            if estimate.may_hide_surprise(nanos, tokens, output) and not estimate.is_slight(self._account.seats):
+                self._tighten()  # so that it is learnt before a call near the ceiling is held at a close quote
             self._end_at((nanos, tokens, output))
             if not self._quote.hidden_tokens and tokens > output:
-                self._account.entry.note_count(self._frame, request.model, self._content, tokens - output)
+                self._account.entry.note_count(self._frame, request.model, estimate.content, tokens - output)
+            return
+        self._tighten()  # what is held bounds the charge
+        if unpriced:
+            self._account.entry.unpriced |= {self._quote.kind}
+            self._prepay(nanos, tokens, None)
         elif (request.stream or output) and not request.body.get("background"):
             input_guessed = tokens - output == likely_input_tokens(request)
             self._prepay(nanos, tokens, self._cautious(nanos, tokens, output, input_guessed))
         else:  # the provider may well finish, and bill, an answer that never arrives
             self._prepay(nanos, tokens, None)
 
+    def _tighten(self) -> None:
+        """Takes no lock, as a finaliser may be ending the call. A book that has tightened it already is unchanged."""
+        if self._is_rough and self._estimate:
+            rough, self._quote, self._is_rough = self._quote, self._estimate.close(), False
+            for index, (book, path, verdict) in enumerate(self._grants):
+                book.post(("tighten", self._id, self._quote))
+                nanos, tokens = requoted(rough, self._quote, verdict.output)
+                closer = verdict._replace(nanos=verdict.nanos + nanos, tokens=verdict.tokens + tokens)
+                self._grants[index] = book, path, closer
+
     def _prepay(self, nanos: int, tokens: int, cost: tuple[int, int, None] | None) -> None:
         """End at more than the estimate, and note by how much, for `revise`."""
         paid = [(grant, cost or (grant[2].nanos, grant[2].tokens)) for grant in self._grants]
         self._prepaid = [(grant, amounts[0] - nanos, amounts[1] - tokens) for grant, amounts in paid]
-        self._request = self._content = None  # the hold may be kept until the bill comes, and these are large
+        self._request = self._estimate = None  # the hold may be kept until the bill comes, and these are large
         self._end_at(cost)
 
     def _cautious(self, nanos: int, tokens: int, output: int, input_guessed: bool) -> tuple[int, int, None]:
@@ -225,3 +242,4 @@ class CallHold(Hold):
         while self._grants:
             book, _, verdict = self._grants.pop()
             book.post(("settle", self._id, *(cost or (verdict.nanos, verdict.tokens, None))))
+            book.rough.pop(self._id, None)

@@ -61,7 +61,7 @@ def tariff_of(request: Request, content: Content) -> Tariff:
     api, settings, walked = request.api, content.settings, content.walked
     rates = runtime.prices.rates(request.provider, request.model, None, request.tier, request.region, time_ns())
     basis = api, request.provider, request.model, rates, request.usage, content.traits
-    hides_nothing = api.hiding_keys and api.hiding_keys.isdisjoint(walked.keys)
+    hides_nothing = api.hiding_keys and api.hiding_keys.isdisjoint(walked.distinct_keys)
     earlier: Tariff | None = content.earlier_tariff
     if earlier and earlier.basis == basis:
         if earlier.hidden:

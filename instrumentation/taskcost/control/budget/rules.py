@@ -59,6 +59,13 @@ class _Held:
     output: int
     lapsed: bool = False  # charged in full, as its worker seemed dead
 
+    def add(self, nanos: int, tokens: int) -> None:
+        self.nanos += nanos
+        self.tokens += tokens
+        for balance in self.balances:
+            balance.held_nanos += nanos
+            balance.held_tokens += tokens
+
 
 class State:
     __slots__ = ("balances", "claimed", "dearest_nanos", "dearest_tokens", "ended", "holds", "lessons")
@@ -90,18 +97,20 @@ class State:
 
     def ask(self, hold_id: str, path: Sequence[Guard], quote: Quote, patient: bool) -> Verdict:
         balances = self.limit(path)
-        answer, output, key, dimension, _, nanos, tokens = verdict = self.judge(path, quote, patient)
-        if answer == "go" and quote[0] is None:
-            self.charge(path, nanos, 1, 0)
-        elif answer == "go":
-            self.holds[hold_id] = _Held(path, balances, quote, nanos, tokens, output)
-            for balance in balances:
-                balance.steps += 1
-                balance.held_steps += 1
-                balance.held_nanos += nanos
-                balance.held_tokens += tokens
-        elif answer == "no" and dimension not in ("busy", "unpriced"):
-            self.trip(key, dimension)
+        verdict = self.judge(path, quote, patient)
+        if verdict.answer == "go":
+            self._grant(hold_id, path, balances, quote, verdict)
+        elif verdict.answer == "no" and verdict.dimension not in ("busy", "unpriced"):
+            self.trip(verdict.key, verdict.dimension)
+        return verdict
+
+    def offer(self, hold_id: str, path: Sequence[Guard], quote: Quote) -> Verdict | None:
+        """Like `ask` where the whole call fits at once. Otherwise nothing happens, as closer figures may yet fit."""
+        balances = self.limit(path)
+        verdict = self.judge(path, quote, True)
+        if verdict.answer != "go" or verdict.dimension or verdict.watched:
+            return None
+        self._grant(hold_id, path, balances, quote, verdict)
         return verdict
 
     def judge(self, path: Sequence[Guard], quote: Quote, patient: bool) -> Verdict:
@@ -190,12 +199,15 @@ class State:
                     return Verdict("no", 0, key, balance.tripped)
                 more = min(more, fits)
         held.output += more
-        held.nanos += more * rate
-        held.tokens += more * answers
-        for balance in held.balances:
-            balance.held_nanos += more * rate
-            balance.held_tokens += more * answers
+        held.add(more * rate, more * answers)
         return Verdict("go", held.output, nanos=held.nanos, tokens=held.tokens)
+
+    def tighten(self, hold_id: str, quote: Quote) -> None:
+        """Hold a call in flight at a closer quote."""
+        held = self.holds.get(hold_id)
+        if held and not held.lapsed:
+            held.add(*requoted(held.quote, quote, held.output))
+            held.quote = quote
 
     def settle(self, hold_id: str, nanos: int, tokens: int, output: int | None) -> None:
         """End a hold at its real cost. `output` is given where the provider counted it, to be learnt from."""
@@ -247,6 +259,20 @@ class State:
         balance.nanos, balance.steps = max(balance.nanos, nanos), max(balance.steps, steps)
         balance.tokens, balance.tripped = max(balance.tokens, tokens), balance.tripped or tripped
 
+    def _grant(
+        self, hold_id: str, path: Sequence[Guard], balances: list[Balance], quote: Quote, verdict: Verdict
+    ) -> None:
+        nanos, tokens = verdict.nanos, verdict.tokens
+        if quote[0] is None:
+            self.charge(path, nanos, 1, 0)
+            return
+        self.holds[hold_id] = _Held(path, balances, quote, nanos, tokens, verdict.output)
+        for balance in balances:
+            balance.steps += 1
+            balance.held_steps += 1
+            balance.held_nanos += nanos
+            balance.held_tokens += tokens
+
     def _end(self, held: _Held, nanos: int, tokens: int) -> None:
         self.ended += 1
         for balance in held.balances:
@@ -274,6 +300,11 @@ class State:
             lesson.shortest, lesson.longest = min(lesson.shortest, length), max(lesson.longest, length)
 
 
+def requoted(old: Quote, new: Quote, output: int) -> tuple[int, int]:
+    """The change in a hold's nanos and tokens. Less input can mean a lower rate of output too, by a lower tier."""
+    return new[1] - old[1] + output * (new[3] - old[3]), new[2] - old[2]
+
+
 def _fit(nanos: int, tokens: int, rate: int, answers: int) -> tuple[int, str]:
     """How many output tokens these spare amounts buy (below 0 if either is), and the one that runs out first."""
     by_nanos = nanos // rate if rate else NO_CEILING if nanos >= 0 else -1
@@ -282,6 +313,9 @@ def _fit(nanos: int, tokens: int, rate: int, answers: int) -> tuple[int, str]:
 
 
 _MOVES: dict[str, Any] = {
-    name: getattr(State, name)
-    for name in ("limit", "ask", "grow", "settle", "withdraw", "lapse", "charge", "trip", "claim", "recall")
+    move.__name__: move
+    for move in (
+        *(State.limit, State.ask, State.offer, State.grow, State.tighten, State.settle),
+        *(State.withdraw, State.lapse, State.charge, State.trip, State.claim, State.recall),
+    )
 }

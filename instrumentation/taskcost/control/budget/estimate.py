@@ -1,0 +1,63 @@
+"""A call's input, as a budget holds it: a token for each byte at first, and counted closely only where that matters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from taskcost.control.budget.figures import LIFTED, Balance, Quote
+from taskcost.control.budget.quote import tariff_of
+from taskcost.metering.content import Content, content_of
+from taskcost.metering.estimate import LEAST_TOKENS_PER_BYTE, cautious_input_tokens
+
+if TYPE_CHECKING:
+    from taskcost.context.state import Run
+    from taskcost.control.budget.account import Seat
+    from taskcost.metering.exchange import Request
+
+# Text that nobody has counted is slight while a token for each byte takes under one part in this many of what is left.
+_SLIGHT_PARTS = 16
+_UNUSED = Balance()
+
+
+class Estimate:
+    __slots__ = ("_close", "_earlier", "_least", "_unread", "content", "rough")
+
+    def __init__(self, request: Request, run: Run | None, elsewhere: Content | None) -> None:
+        """`elsewhere` is the task's last request to this model that its provider counted."""
+        own = run.asked.get(request.model) if run and run.asked else None
+        self._earlier = own if own and own.counted else elsewhere
+        content = self.content = content_of(request, run, elsewhere)
+        known, added, dropped = content.earlier_count, content.added_tokens, content.dropped_tokens
+        if not known or known + added >= content.most_tokens:
+            known, added, dropped = 0, content.most_tokens, 0
+        self._unread, self._least = added + dropped, known + LEAST_TOKENS_PER_BYTE * (added - dropped)
+        tariff = content.tariff = tariff_of(request, content)
+        self.rough = tariff.quote(known + added)
+        self._close = None if self._unread else self.rough
+
+    def close(self) -> Quote:
+        """Reads all the new text. Any thread may call it, also after the call was sent: the content is a copy."""
+        if self._close is None:
+            tokens = min(self.rough.tokens, cautious_input_tokens(self.content, self._earlier))
+            self._close = self.content.tariff.quote(tokens)
+        return self._close
+
+    def is_slight(self, seats: Sequence[Seat]) -> bool:
+        """Whether counting closely would free next to nothing of what is left."""
+        tokens = _SLIGHT_PARTS * self._unread
+        nanos = tokens * self.rough.nanos // self.rough.tokens
+        for book, path in seats:
+            for key, max_nanos, _, max_tokens, mode in path:
+                balance = book.state.balances.get(key, _UNUSED)  # a glance without the lock is good enough
+                spent, used = balance.nanos + nanos, balance.tokens + tokens
+                if (
+                    spent > max_nanos or spent > balance.max_nanos or used > max_tokens or used > balance.max_tokens
+                ) and mode != LIFTED:
+                    return False
+        return True
+
+    def may_hide_surprise(self, nanos: int, tokens: int, output: int) -> bool:
+        """Whether a bill could be over the close quote: it has more input than that can come to, or dearer tokens."""
+        rough, read = self.rough, tokens - output
+        return read > self._least or (nanos - output * rough.rate // rough.answers) * rough.tokens > read * rough.nanos
