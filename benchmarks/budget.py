@@ -72,14 +72,18 @@ def task_of(bodies, usd):
 
 HISTORY = turns(2 * CALLS, 56)
 LOOP = [chat(HISTORY[: 2 * n + 2], tools=FUNCTIONS) for n in range(CALLS)]
+SHORT = [chat(turns(2, 3, n)) for n in range(CALLS)]
 UNRELATED = [chat(turns(60, 56, n), tools=FUNCTIONS) for n in range(CALLS)]
 CASES = {
-    "2 new messages, $0.50": task_of((chat(turns(2, 3, n)) for n in range(CALLS)), 0.50),
+    "2 new messages, $0.50": task_of(SHORT, 0.50),
     "A loop, $5": task_of(LOOP, 5),
     "A loop, $0.50": task_of(LOOP, 0.50),
     "A loop of Claude's tool calls, $0.50": task_of(claude_loop(), 0.50),
     "60 new messages and 20 tools, $5": task_of(UNRELATED, 5),
     "60 new messages and 20 tools, $0.50": task_of(UNRELATED, 0.50),
+    # What is left does not cover these at a token for each byte and their whole output limit.
+    "At the ceiling: 2 new messages, $0.01": task_of(SHORT, 0.01),
+    "At the ceiling: 60 new messages and 20 tools, $0.08": task_of(UNRELATED, 0.08),
 }
 
 

@@ -77,6 +77,27 @@ def test_coroutines_that_fit_only_when_counted_closely_stay_parallel(till, provi
 
 
 @on_both_stores
+def test_a_waiting_call_is_not_kept_waiting_by_a_later_rough_hold(till, provider):
+    till.wants, arrived, let_go = 10, threading.Event(), threading.Event()
+    till.meanwhile = lambda _: arrived.set() or let_go.wait(30)
+
+    async def handle():
+        async with provider.openai(True) as client, taskcost.task(budget=Budget(usd=0.30)):
+            ask = asker(client)
+            first = asyncio.ensure_future(ask(18_000))
+            await asyncio.to_thread(arrived.wait, 30)
+            waiting = asyncio.ensure_future(ask(22_000))
+            await asyncio.sleep(0.1)
+            async with await ask(10, document(), stream=True):
+                assert len(provider.seen) == 2
+                let_go.set()
+                await asyncio.wait_for(asyncio.gather(first, waiting), 10)
+
+    asyncio.run(handle())
+    assert provider.seen[-1]["body"]["max_tokens"] == 22_000
+
+
+@on_both_stores
 @pytest.mark.parametrize("need", ["call", "tool", "longer stream"])
 def test_an_open_stream_gives_up_what_it_holds_too_much(till, ask, noted, need):
     with taskcost.task(budget=Budget(usd=0.15)), ask(10, document(), stream=True):
@@ -217,5 +238,5 @@ def test_every_answer_is_what_counting_each_call_at_once_would_give(recorded, us
         patch.setattr(gc, "collect", lambda: 0)  # slow, and no stream is dropped here
         patch.setattr(estimate.Estimate, "is_slight", lambda *_: False)
         put_off = play(usd, moves)
-        patch.setattr(Admission, "_offer", lambda _: False)
+        patch.setattr(Admission, "_offer", lambda *_: False)
         assert put_off == play(usd, moves)

@@ -53,10 +53,10 @@ class Admission:
     def attempt(self) -> bool:
         """True where every book has given a hold. Otherwise nothing is held, and it must wait or raises Refused."""
         if not self._blocked_at:
-            if self._offer():
-                return True
-            if self.estimate and not self.estimate.is_slight(self.account.seats):
-                self.quote = self.estimate.close()
+            if (estimate := self.estimate) and not estimate.is_slight(self.account.seats):
+                if self._offer(estimate):
+                    return True
+                self.quote = estimate.close()
         elif self._patient and self._still_blocked(*self._blocked_at):
             return False
         self.id, asked, book = f"{process.id}:{next(_numbers)}", self.quote, None
@@ -125,30 +125,26 @@ class Admission:
             book, path, verdict = self.grants.pop()
             book.post(("withdraw", self.id) if self.request else ("charge", path, -verdict.nanos, -1, 0))
 
-    def _offer(self) -> bool:
+    def _offer(self, estimate: Estimate) -> bool:
         """Hold the rough quote if the whole call fits. Not in a store, where other processes cannot tighten it."""
-        seats, estimate, taken = self.account.seats, self.estimate, False
         if self.quote.kind in self.account.entry.unpriced:
             return False
         hold_id = self.id = f"{process.id}:{next(_numbers)}"
         try:
-            for book, path in seats:
-                if book.shelf:
-                    return False
-                if estimate:
-                    book.rough[hold_id] = estimate
-                if not (verdict := book.here().ask(("offer", hold_id, path, self.quote))):
+            for book, path in self.account.seats:
+                book.rough[hold_id] = estimate
+                if book.shelf or not (verdict := book.here().ask(("offer", hold_id, path, self.quote))):
                     return False
                 self.grants.append((book, path, verdict))
-            taken = self.is_rough = True
+            self.is_rough = True
         except Unavailable:
             pass
         finally:
-            if not taken:
+            if not self.is_rough:
                 self.withdraw()
-                for book, _ in seats:
+                for book, _ in self.account.seats:
                     book.rough.pop(hold_id, None)
-        return taken
+        return self.is_rough
 
     def _waits_in_vain(self, book: Book) -> bool:
         """Pauses are summed, as the clock also runs while a blocked event loop keeps a reader from starting."""

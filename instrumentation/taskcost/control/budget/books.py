@@ -27,8 +27,6 @@ INHERITED = (
     "set TASKCOST_BUDGET_URL=redis://... in every process that works on the task"
 )
 
-_SHORT_OF_ROOM = ("ask", "grow")  # moves whose answer may turn on what other calls hold
-
 Answer = TypeVar("Answer")
 
 
@@ -114,7 +112,9 @@ class Book:
             state.apply(outbox.popleft())
         if move:
             self.used = time.monotonic()
-            if move[0] in _SHORT_OF_ROOM:
+            if self.rough and move[0] in ("ask", "grow"):
+                if move[0] == "ask" and (whole := state.offer(*move[1:4])):
+                    return whole
                 self._tighten()
             return state.apply(move)
         return None

@@ -21,7 +21,7 @@ _UNUSED = Balance()
 
 
 class Estimate:
-    __slots__ = ("_close", "_earlier", "_least", "_unread", "content", "rough")
+    __slots__ = ("_close", "_earlier", "_known", "_net_added", "_unread", "content", "rough")
 
     def __init__(self, request: Request, run: Run | None, elsewhere: Content | None) -> None:
         """`elsewhere` is the task's last request to this model that its provider counted."""
@@ -31,7 +31,7 @@ class Estimate:
         known, added, dropped = content.earlier_count, content.added_tokens, content.dropped_tokens
         if not known or known + added >= content.most_tokens:
             known, added, dropped = 0, content.most_tokens, 0
-        self._unread, self._least = added + dropped, known + LEAST_TOKENS_PER_BYTE * (added - dropped)
+        self._known, self._unread, self._net_added = known, added + dropped, added - dropped
         tariff = content.tariff = tariff_of(request, content)
         self.rough = tariff.quote(known + added)
         self._close = None if self._unread else self.rough
@@ -60,4 +60,6 @@ class Estimate:
     def may_hide_surprise(self, nanos: int, tokens: int, output: int) -> bool:
         """Whether a bill could be over the close quote: it has more input than that can come to, or dearer tokens."""
         rough, read = self.rough, tokens - output
-        return read > self._least or (nanos - output * rough.rate // rough.answers) * rough.tokens > read * rough.nanos
+        if read > self._known + LEAST_TOKENS_PER_BYTE * self._net_added:
+            return True
+        return (nanos - output * rough.rate // rough.answers) * rough.tokens > read * rough.nanos

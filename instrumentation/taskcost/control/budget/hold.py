@@ -192,7 +192,7 @@ class CallHold(Hold):
         assert request and estimate
         unpriced = attributes.get(names.COST_SOURCE) == "unpriced" and self._quote.priced
         if not unpriced and not attributes.get(names.USAGE_ESTIMATED):
-            if estimate.may_hide_surprise(nanos, tokens, output) and not estimate.is_slight(self._account.seats):
+            if self._is_rough and estimate.may_hide_surprise(nanos, tokens, output):
                 self._tighten()  # so that it is learnt before a call near the ceiling is held at a close quote
             self._end_at((nanos, tokens, output))
             if not self._quote.hidden_tokens and tokens > output:
