@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import platform
+import random
 import statistics
 import sys
 import time
@@ -65,9 +66,11 @@ def claude_loop():
         messages.append({"role": "user", "content": [result]})
 
 
-def task_of(bodies, usd):
-    """Each body with the input that its provider counts."""
-    return [(body, len(json.dumps(body)) // 4) for body in bodies], taskcost.Budget(usd=usd, steps=10**6)
+def task_of(bodies, usd, spread=0):
+    """Each body with the input that its provider counts. Unrelated texts of one length differ in that by `spread`."""
+    chance = random.Random(0)
+    calls = [(body, round(len(json.dumps(body)) / 4 * chance.uniform(1 - spread, 1 + spread))) for body in bodies]
+    return calls, taskcost.Budget(usd=usd, steps=10**6)
 
 
 HISTORY = turns(2 * CALLS, 56)
@@ -79,11 +82,11 @@ CASES = {
     "A loop, $5": task_of(LOOP, 5),
     "A loop, $0.50": task_of(LOOP, 0.50),
     "A loop of Claude's tool calls, $0.50": task_of(claude_loop(), 0.50),
-    "60 new messages and 20 tools, $5": task_of(UNRELATED, 5),
-    "60 new messages and 20 tools, $0.50": task_of(UNRELATED, 0.50),
+    "60 new messages and 20 tools, $5": task_of(UNRELATED, 5, 0.05),
+    "60 new messages and 20 tools, $0.50": task_of(UNRELATED, 0.50, 0.05),
     # What is left does not cover these at a token for each byte and their whole output limit.
     "At the ceiling: 2 new messages, $0.01": task_of(SHORT, 0.01),
-    "At the ceiling: 60 new messages and 20 tools, $0.08": task_of(UNRELATED, 0.08),
+    "At the ceiling: 60 new messages and 20 tools, $0.08": task_of(UNRELATED, 0.08, 0.05),
 }
 
 

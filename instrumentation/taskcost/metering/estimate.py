@@ -12,7 +12,8 @@ from taskcost.metering.parts import CHARACTERS_PER_TOKEN, PER_PART, Part, utf8, 
 if TYPE_CHECKING:
     from taskcost.context.state import Run
 
-LEAST_TOKENS_PER_BYTE = 0.4  # that `cautious_tokens` gives any text
+_LEAST_PER_BYTE = 0.4  # tokens that `cautious_tokens` gives any text
+_GLANCED_TEXTS = 32
 
 
 def tokens_in(characters: int) -> int:
@@ -37,6 +38,25 @@ def cautious_input_tokens(content: Content, earlier: Content | None = None) -> i
                 texts, known = added, earlier.counted + loaded_tokens(settings, added)
                 images = list((Counter(images) - Counter(earlier_images)).elements())
     return known + cautious_tokens("\n".join(texts)) + (PER_PART - 1) * len(texts) + settings.per_image * len(images)
+
+
+def is_surely_covered(tokens: int, content: Content, earlier: Content | None) -> bool:
+    """Whether `cautious_input_tokens` must come to this many. It reads no text, and says no where it cannot tell."""
+    only_grew = content.earlier_count and not content.dropped_tokens
+    if tokens > _LEAST_PER_BYTE * content.most_tokens and not only_grew:
+        return False
+    if not earlier:
+        return True
+    # It may be taken at the earlier count and its new text, of which there must be this many bytes.
+    wanted = (tokens - earlier.counted) / _LEAST_PER_BYTE
+    if wanted <= 0 or wanted <= content.most_tokens - earlier.most_tokens:
+        return True
+    if earlier.is_whole:
+        before = earlier.walked.texts
+        for text in content.walked.texts[:-_GLANCED_TEXTS:-1]:
+            if text not in before and (wanted := wanted - len(text)) <= 0:
+                return True
+    return False
 
 
 def _letter_class(byte: int) -> str:

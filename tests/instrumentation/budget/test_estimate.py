@@ -3,6 +3,7 @@
 import base64
 import importlib.util
 import json
+import operator
 import pydoc_data.topics
 import random
 import string
@@ -14,9 +15,9 @@ from hypothesis import strategies as st
 
 from taskcost.metering.content import content_of
 from taskcost.metering.estimate import (
-    LEAST_TOKENS_PER_BYTE,
     cautious_input_tokens,
     cautious_tokens,
+    is_surely_covered,
     likely_input_tokens,
 )
 from taskcost.metering.exchange import Api, Request
@@ -94,9 +95,23 @@ def test_no_tokenizer_counts_more_than_the_cautious_estimate(tokenizers, kind):
     assert max(len(encode(text)) for encode in tokenizers) <= cautious_tokens(text) <= len(text.encode())
 
 
-@given(st.text("aeibcd 7\n"))
-def test_the_cautious_estimate_has_a_floor(text):
-    assert cautious_tokens(text) >= LEAST_TOKENS_PER_BYTE * len(text)
+phrases = st.sampled_from([" lateral", " a", "7", "é"]) | st.text("aeibcd 7", max_size=8)
+passages = st.lists(st.builds(operator.mul, phrases, st.integers(0, 400)), max_size=5)
+
+
+@given(shared=passages, dropped=passages, added=passages, grown=st.booleans(), density=st.floats(0.1, 1))
+def test_a_count_is_surely_covered_only_if_the_cautious_estimate_reaches_it(shared, dropped, added, grown, density):
+    earlier = content_of(request(*shared, *dropped), None)
+    earlier.counted = max(1, int(density * earlier.most_tokens))
+    content = content_of(request(*shared, *added) if grown else request(*added, *shared), None, earlier)
+    assert not is_surely_covered(cautious_input_tokens(content, earlier) + 1, content, earlier)
+
+
+def test_usual_counts_are_surely_covered():
+    earlier = content_of(request(ENGLISH), None)
+    earlier.counted = len(ENGLISH) // 4
+    for turns, share in (([ENGLISH[::-1]], 1.2), ([ENGLISH, ENGLISH], 2), (["Now", ENGLISH], 1)):
+        assert is_surely_covered(int(share * earlier.counted), content_of(request(*turns), None, earlier), earlier)
 
 
 def test_english_is_held_at_well_under_a_token_a_byte():

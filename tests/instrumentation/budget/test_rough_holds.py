@@ -138,12 +138,47 @@ def test_a_call_that_nobody_counted_is_charged_at_the_close_count(till, ask, pro
 
 
 @on_both_stores
-def test_a_surprise_that_the_rough_hold_covers_is_still_learnt(till, ask):
-    till.fixed, till.seconds = (36_000, 10), 0.05  # $0.09
+@pytest.mark.parametrize("billed", [(36_000, 10), (10_000, 6500)], ids=["input", "output"])  # $0.09
+def test_a_surprise_that_the_rough_hold_covers_is_still_learnt(till, ask, billed):
+    till.fixed, till.seconds = billed, 0.2
     with taskcost.task(budget=Budget(usd=0.50)):
         ask(10, document())
         in_threads(8, lambda number: ask(10, document(number + 1)))
     assert (till.calls, till.usd <= 0.50) == (5, True)
+
+
+@on_both_stores
+def test_a_surprise_beside_text_that_was_counted_before_is_still_learnt(till, ask):
+    till.wants, plain = 10, till.count_input
+    with taskcost.task(budget=Budget(usd=0.20)):
+        ask(10, [{"role": "system", "content": "It is 9:00"}, *document()])
+        till.count_input = lambda body: plain(body) + 5000
+        ask(10, [{"role": "system", "content": "It is 9:01"}, *document()])
+        till.seconds = 0.2
+        in_threads(20, lambda _: ask(10))
+    assert 0.18 < till.usd <= 0.20
+
+
+def test_a_call_that_ends_while_another_is_counted_leaves_its_room(recorded, monkeypatch):
+    count = estimate.cautious_input_tokens
+    with taskcost.task(budget=Budget(usd=0.26)):
+        frame = current_frame.get()
+        stream, first, second = (
+            frame.account.admit(Request(Chat(), "openai", GPT, body), frame)
+            for body in ({"messages": []}, *({"messages": document(n), "max_tokens": 10} for n in range(2)))
+        )
+        monkeypatch.setattr(estimate, "cautious_input_tokens", lambda *given: second.release() or count(*given))
+        stream.extend(15_000)
+        first.release()
+    assert stream.stream_allowance > 20_000
+
+
+def test_a_kind_of_call_whose_reply_had_no_price_is_not_held_roughly(recorded):
+    with taskcost.task(budget=Budget(usd=0.50)), pytest.raises(BudgetExceeded, match="no price"):
+        frame = current_frame.get()
+        for number in range(2):
+            hold = frame.account.admit(Request(Chat(), "openai", GPT, {"messages": document(number)}), frame)
+            hold.settle(0, 0, {names.COST_SOURCE: "unpriced"})
 
 
 def test_dearer_tokens_than_were_quoted_are_still_learnt(recorded):
@@ -166,13 +201,13 @@ def test_a_watched_ceiling_goes_by_the_close_count(till, ask, noted):
         assert noted("would_trip") == would_trip
 
 
-def test_a_call_that_fits_only_the_outer_task_roughly_counts_once_in_each(till, ask):
+def test_a_call_that_fits_the_inner_task_only_when_counted_closely_counts_once_in_each(till, ask):
     with taskcost.task(budget=Budget(usd=5)) as outer, taskcost.task(budget=Budget(usd=0.07)) as inner:
         ask(10, document())
     assert outer.spent == inner.spent == (till.usd, 1, till.tokens)
 
 
-@pytest.mark.parametrize("usd", [0.01, 0.07, 5])
+@pytest.mark.parametrize("usd", [0.01, 0.07, 0.5, 5])
 def test_a_remembered_account_keeps_no_prompt(till, ask, usd):
     class Prompt(str):
         pass
@@ -187,9 +222,14 @@ def test_a_remembered_account_keeps_no_prompt(till, ask, usd):
 
 
 # The longest is in the dearer tier of gpt-5.4 at a token for each byte, and in the cheaper one counted closely.
-sends = st.tuples(st.just("send"), st.sampled_from([1, 100, 400, 3000]), st.sampled_from([None, 100, 20_000]))
+sends = st.tuples(
+    st.sampled_from(["send", "repeat", "search"]),
+    st.sampled_from([1, 100, 400, 3000]),
+    st.sampled_from([None, 100, 20_000]),
+)
+bills = st.tuples(st.sampled_from([26, 26, 32, 80]), st.sampled_from([10, 10, 3000]))  # a sentence's tokens; output
 uses = st.tuples(st.just("tool"), st.integers(0, 500_000_000), st.none())
-ends = st.tuples(st.sampled_from(["answer", "time out", "fail", "grow"]), st.integers(0, 7), st.none())
+ends = st.tuples(st.sampled_from(["answer", "time out", "fail", "grow"]), st.integers(0, 7), bills)
 
 
 def play(usd, moves):
@@ -197,16 +237,16 @@ def play(usd, moves):
     seen, calls = [], []
     with taskcost.task(budget=Budget(usd=usd, wait=0)) as task:
         frame = current_frame.get()
-        for number, (move, size, limit) in enumerate(moves):
+        for number, (move, size, detail) in enumerate(moves):
             try:
-                if move == "send":
-                    body = {"messages": document(number, size)} | ({"max_tokens": limit} if limit else {})
+                if move in ("send", "repeat", "search"):
+                    body = body_of(move, number, size) | ({"max_tokens": detail} if detail else {})
                     calls.append((hold := frame.account.admit(Request(Chat(), "openai", "gpt-5.4", body), frame), size))
                     seen.append((hold.output_limit, hold.stream_allowance))
                 elif move == "tool":
                     frame.account.admit_tool(size, frame)
                 elif calls:
-                    end(move, calls, size % len(calls), seen)
+                    end(move, calls, size % len(calls), detail, seen)
             except BudgetExceeded as trip:
                 seen.append(trip.dimension)
             seen.append(task.spent)
@@ -215,7 +255,13 @@ def play(usd, moves):
     return seen
 
 
-def end(move, calls, index, seen):
+def body_of(move, number, sentences):
+    if move == "repeat":
+        return {"messages": [{"role": "system", "content": f"It is {number}"}, *document(0, sentences)]}
+    return {"messages": document(number, sentences)} | ({"web_search_options": {}} if move == "search" else {})
+
+
+def end(move, calls, index, billed, seen):
     hold, sentences = calls[index]
     if move == "grow":
         if hold.stream_allowance:
@@ -226,7 +272,8 @@ def end(move, calls, index, seen):
     if move == "fail":
         hold.release()
     elif move == "answer":
-        hold.settle(26 * sentences * 2500 + 150_000, 26 * sentences + 10, {names.OUTPUT_TOKENS: 10})
+        asked, made = billed[0] * sentences, billed[1]
+        hold.settle(asked * 2500 + made * 15_000, asked + made, {names.OUTPUT_TOKENS: made})
     else:
         hold.settle(0, 0, {names.USAGE_ESTIMATED: True})
 

@@ -33,7 +33,7 @@ class Admission:
     """`attempt` may run on another thread than the caller's; `pause` and `hold` may not."""
 
     estimate: Estimate | None = None
-    is_rough = False  # held at the rough quote, in books that may tighten it
+    is_rough = False  # held at the rough quote, in a book that may tighten it
     _watched: tuple[tuple[Book, str, str], ...] = ()
     _patient = True
     _blocked_at: tuple[Book, tuple[Guard, ...], Quote] | None = None
@@ -56,7 +56,7 @@ class Admission:
             if (estimate := self.estimate) and not estimate.is_slight(self.account.seats):
                 if self._offer(estimate):
                     return True
-                self.quote = estimate.close()
+                self.quote = estimate.closely()
         elif self._patient and self._still_blocked(*self._blocked_at):
             return False
         self.id, asked, book = f"{process.id}:{next(_numbers)}", self.quote, None
@@ -78,7 +78,7 @@ class Admission:
                     raise Refused(book, key, dimension, self._cause(dimension))
                 if answer == "wait":
                     self.withdraw()
-                    self.quote = self.estimate.close() if self.estimate else self.quote
+                    self.quote = self.estimate.closely() if self.estimate else self.quote
                     self._blocked_at = book, path, self.quote if asked.limit == self.quote.limit else asked
                     return False
                 self.grants.append((book, path, verdict))
@@ -126,24 +126,26 @@ class Admission:
             book.post(("withdraw", self.id) if self.request else ("charge", path, -verdict.nanos, -1, 0))
 
     def _offer(self, estimate: Estimate) -> bool:
-        """Hold the rough quote if the whole call fits. Not in a store, where other processes cannot tighten it."""
-        if self.quote.kind in self.account.entry.unpriced:
+        """Hold the rough quote if the whole call fits.
+
+        Not in a store, where other processes cannot tighten it. Nor in two books, where a step that the first gave and
+        then got back could meanwhile trip another call.
+        """
+        seats, quote = self.account.seats, self.quote
+        book, path = seats[0]
+        if book.shelf or len(seats) > 1 or quote.kind in self.account.entry.unpriced or not estimate.can_be_tightened():
             return False
         hold_id = self.id = f"{process.id}:{next(_numbers)}"
         try:
-            for book, path in self.account.seats:
-                book.rough[hold_id] = estimate
-                if book.shelf or not (verdict := book.here().ask(("offer", hold_id, path, self.quote))):
-                    return False
+            book.rough[hold_id] = estimate
+            if verdict := book.here().ask(("offer", hold_id, path, quote)):
                 self.grants.append((book, path, verdict))
-            self.is_rough = True
+                self.is_rough = True
         except Unavailable:
             pass
         finally:
             if not self.is_rough:
-                self.withdraw()
-                for book, _ in self.account.seats:
-                    book.rough.pop(hold_id, None)
+                book.rough.pop(hold_id, None)
         return self.is_rough
 
     def _waits_in_vain(self, book: Book) -> bool:

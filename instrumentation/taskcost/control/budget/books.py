@@ -87,7 +87,8 @@ class Book:
         """What a patient caller would be told."""
 
         def look(state: State) -> Verdict:
-            self._tighten()
+            if self.rough:
+                self._tighten()
             return state.judge(path, quote, True)
 
         return self.read(look, stale)
@@ -107,12 +108,13 @@ class Book:
         self._exchange(None)
 
     def _exchange(self, move: Move | None) -> Any:
-        outbox, state = self._outbox, self.state
+        # A call that ends posts its settlement and then leaves `rough`, so these are read in the other order.
+        any_rough, outbox, state = bool(self.rough), self._outbox, self.state
         while outbox:
             state.apply(outbox.popleft())
         if move:
             self.used = time.monotonic()
-            if self.rough and move[0] in ("ask", "grow"):
+            if any_rough and move[0] in ("ask", "grow"):
                 if move[0] == "ask" and (whole := state.offer(*move[1:4])):
                     return whole
                 self._tighten()
@@ -123,7 +125,8 @@ class Book:
         """Under the lock, so that no rough hold slips in before the answer. One that is only being offered stays."""
         for hold_id in tuple(self.rough):
             if hold_id in self.state.holds and (estimate := self.rough.pop(hold_id, None)):
-                self.state.tighten(hold_id, estimate.close())
+                self.state.tighten(hold_id, estimate.closely())
+        self._exchange(None)  # a call that ended meanwhile was passed over
 
 
 class Absent(Book):

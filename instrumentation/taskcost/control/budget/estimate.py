@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from taskcost.control.budget.figures import LIFTED, Balance, Quote
 from taskcost.control.budget.quote import tariff_of
 from taskcost.metering.content import Content, content_of
-from taskcost.metering.estimate import LEAST_TOKENS_PER_BYTE, cautious_input_tokens
+from taskcost.metering.estimate import cautious_input_tokens, is_surely_covered
 
 if TYPE_CHECKING:
     from taskcost.context.state import Run
@@ -21,22 +21,22 @@ _UNUSED = Balance()
 
 
 class Estimate:
-    __slots__ = ("_close", "_earlier", "_known", "_net_added", "_unread", "content", "rough")
+    __slots__ = ("_close", "_earlier", "_unread", "content", "rough")
 
     def __init__(self, request: Request, run: Run | None, elsewhere: Content | None) -> None:
         """`elsewhere` is the task's last request to this model that its provider counted."""
         own = run.asked.get(request.model) if run and run.asked else None
         self._earlier = own if own and own.counted else elsewhere
         content = self.content = content_of(request, run, elsewhere)
-        known, added, dropped = content.earlier_count, content.added_tokens, content.dropped_tokens
-        if not known or known + added >= content.most_tokens:
-            known, added, dropped = 0, content.most_tokens, 0
-        self._known, self._unread, self._net_added = known, added + dropped, added - dropped
+        tokens = self._unread = content.most_tokens
+        if content.earlier_count and content.earlier_count + content.added_tokens < tokens:
+            tokens = content.earlier_count + content.added_tokens
+            self._unread = content.added_tokens + content.dropped_tokens
         tariff = content.tariff = tariff_of(request, content)
-        self.rough = tariff.quote(known + added)
+        self.rough = tariff.quote(tokens)
         self._close = None if self._unread else self.rough
 
-    def close(self) -> Quote:
+    def closely(self) -> Quote:
         """Reads all the new text. Any thread may call it, also after the call was sent: the content is a copy."""
         if self._close is None:
             tokens = min(self.rough.tokens, cautious_input_tokens(self.content, self._earlier))
@@ -57,9 +57,15 @@ class Estimate:
                     return False
         return True
 
+    def can_be_tightened(self) -> bool:
+        """An allowance for hidden input stays as it was granted, so it must not be at a dearer tier's rate."""
+        return not self.rough.hidden_tokens or self.rough.rate == self.content.tariff.quote(1).rate
+
     def may_hide_surprise(self, nanos: int, tokens: int, output: int) -> bool:
-        """Whether a bill could be over the close quote: it has more input than that can come to, or dearer tokens."""
+        """Whether a bill could be over the close quote: by output past the limit, dearer tokens or more input."""
         rough, read = self.rough, tokens - output
-        if read > self._known + LEAST_TOKENS_PER_BYTE * self._net_added:
-            return True
-        return (nanos - output * rough.rate // rough.answers) * rough.tokens > read * rough.nanos
+        return (
+            (rough.limit is not None and output > rough.limit * rough.answers)
+            or (nanos - output * rough.rate // rough.answers) * rough.tokens > read * rough.nanos
+            or not is_surely_covered(read, self.content, self._earlier)
+        )

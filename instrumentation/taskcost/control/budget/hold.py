@@ -211,10 +211,11 @@ class CallHold(Hold):
     def _tighten(self) -> None:
         """Takes no lock, as a finaliser may be ending the call. A book that has tightened it already is unchanged."""
         if self._is_rough and self._estimate:
-            rough, self._quote, self._is_rough = self._quote, self._estimate.close(), False
+            close = self._estimate.closely()  # first, as another thread may get here meanwhile
+            rough, self._quote, self._is_rough = self._quote, close, False
             for index, (book, path, verdict) in enumerate(self._grants):
-                book.post(("tighten", self._id, self._quote))
-                nanos, tokens = requoted(rough, self._quote, verdict.output)
+                book.post(("tighten", self._id, close))
+                nanos, tokens = requoted(rough, close, verdict.output)
                 closer = verdict._replace(nanos=verdict.nanos + nanos, tokens=verdict.tokens + tokens)
                 self._grants[index] = book, path, closer
 
