@@ -8,7 +8,7 @@ import weakref
 
 import openai
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import taskcost
@@ -280,6 +280,7 @@ def end(move, calls, index, billed, seen):
 
 @settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(usd=st.sampled_from([0.05, 0.2, 0.5, 1, 2.5]), moves=st.lists(sends | uses | ends, min_size=4, max_size=16))
+@example(usd=2.5, moves=[("search", 3000, 100), ("time out", 0, None)])
 def test_every_answer_is_what_counting_each_call_at_once_would_give(recorded, usd, moves):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gc, "collect", lambda: 0)  # slow, and no stream is dropped here
