@@ -84,7 +84,7 @@ CASES = {
     "A loop of Claude's tool calls, $0.50": task_of(claude_loop(), 0.50),
     "60 new messages and 20 tools, $5": task_of(UNRELATED, 5, 0.05),
     "60 new messages and 20 tools, $0.50": task_of(UNRELATED, 0.50, 0.05),
-    # What is left does not cover these at a token for each byte and their whole output limit.
+    # What is left does not cover a token for each byte and the whole output limit.
     "At the ceiling: 2 new messages, $0.01": task_of(SHORT, 0.01),
     "At the ceiling: 60 new messages and 20 tools, $0.08": task_of(UNRELATED, 0.08, 0.05),
 }

@@ -42,8 +42,7 @@ def cautious_input_tokens(content: Content, earlier: Content | None = None) -> i
 
 def is_surely_covered(tokens: int, content: Content, earlier: Content | None) -> bool:
     """Whether `cautious_input_tokens` must come to this many. It reads no text, and says no where it cannot tell."""
-    only_grew = content.earlier_count and not content.dropped_tokens
-    if tokens > _LEAST_PER_BYTE * content.most_tokens and not only_grew:
+    if tokens > _LEAST_PER_BYTE * content.most_tokens and (content.dropped_tokens or not content.earlier_count):
         return False
     if not earlier:
         return True

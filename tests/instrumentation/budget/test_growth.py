@@ -78,6 +78,7 @@ def test_any_edits_between_requests_give_the_figures_of_the_request_alone(api, d
     a_turn = st.lists(st.builds(dict, text=texts) | st.sampled_from(blocks).map(copy.deepcopy), min_size=1, max_size=2)
     turns, run = [{"role": "user", blocks_key: [{"text": "Hello"}]} for _ in range(4)], Run(1)
     body = {"model": model, turns_key: turns, "tools": [{"name": "look_up"}]}
+    last = None
     for edit in data.draw(st.lists(st.sampled_from(EDITS), min_size=2, max_size=10)):
         place = data.draw(st.integers(0, len(turns) - 1))
         if edit in ("add", "replace the last"):
@@ -92,7 +93,7 @@ def test_any_edits_between_requests_give_the_figures_of_the_request_alone(api, d
             body |= copy.deepcopy(data.draw(st.sampled_from(SETTINGS)))
         request = Request(api, provider, model, body)
         content, alone = content_of(request, run), content_of(request, None)
-        content.tariff = tariff_of(request, content)
+        content.tariff, last = tariff_of(request, content, last), content
         assert (content.most_tokens, content.characters) == (alone.most_tokens, alone.characters)
         assert content.tariff.quote(100) == Tariff((*content.tariff.basis[:-1], alone.traits), body).quote(100)
 
@@ -209,3 +210,21 @@ def test_a_task_that_the_application_keeps_does_not_keep_its_prompts(provider, r
     del prompt
     gc.collect()
     assert (alive(), task.spent.steps) == (None, 2)
+
+
+def test_an_unrelated_request_is_quoted_by_its_own_settings(till, ask, provider):
+    with taskcost.task(budget=Budget(usd=0.05)):
+        for number, limit in enumerate((100, 100, 16_000)):
+            ask(limit, [turn(f"Question {number}")])
+    assert 4700 < provider.seen[-1]["body"]["max_tokens"] < 4800
+
+
+def test_a_setting_that_cannot_be_compared_refuses_no_call(till, ask):
+    class Aloof(str):
+        def __eq__(self, other):
+            raise ValueError("the truth of this is ambiguous")
+
+    with taskcost.task(budget=Budget(usd=0.05)):
+        for number in range(2):
+            ask(100, [turn(f"Question {number}")], user=Aloof("someone"))
+    assert till.calls == 2

@@ -86,7 +86,9 @@ class Account(RuleBasedStateMachine):
     @rule(narrow=st.booleans(), quote=quotes)
     def offer(self, narrow, quote):
         self.number += 1
-        if verdict := self.move("offer", str(self.number), path := self.paths[narrow], quote):
+        path = self.paths[narrow]
+        verdict, _ = (state.offer(str(self.number), path, quote) for state in (self.state, self.replica))
+        if verdict:
             assert verdict.output == quote.limit and not self.tripped & {guard.key for guard in path}
             self.open[str(self.number)] = path, quote, quote.limit
             self.bill(path, 0, 1, 0)

@@ -107,18 +107,49 @@ class Account:
         """By this scope and those inside it."""
         return _spent(self.shows or self.entry.shows)
 
-    def admit(self, request: Request, frame: Frame) -> Hold:
-        """Raises BudgetExceeded where the call must not be sent."""
-        return self._admit(request, 0, frame)
+    def admit(self, request: Request | None, frame: Frame, nanos: int = 0) -> Hold:
+        """Raises BudgetExceeded where the call must not be sent. A tool has no request, and costs `nanos`."""
+        if self.unchecked:
+            self._check_store()
+        if not self.seats:
+            return self._uncapped()
+        try:
+            admission = Admission(self, frame, request, nanos)
+            while not admission.attempt():
+                time.sleep(admission.pause(may_block=not trips.running_loop(), on_thread=True))
+            return admission.hold(on_thread=True)
+        except Exception as error:
+            if not (reasons := self._reasons(error)):
+                return self._uncapped()
+        raise trips.refusal(self, frame, *reasons)
 
-    async def admit_async(self, request: Request, frame: Frame) -> Hold:
-        return await self._admit_async(request, 0, frame)
+    async def admit_async(self, request: Request | None, frame: Frame, nanos: int = 0) -> Hold:
+        if self.unchecked:
+            await _aside(self.unchecked.here(), self._check_store)
+        if not self.seats:
+            return self._uncapped()
+        import asyncio
+
+        store = next((book.shelf.here() for book, _ in self.seats if book.shelf), None)
+        try:
+            admission = Admission(self, frame, request, nanos)
+            while not (await _aside(store, admission.attempt, admission.withdraw) if store else admission.attempt()):
+                await asyncio.sleep(admission.pause(may_block=True, on_thread=False))
+            return admission.hold(on_thread=False)
+        except Exception as error:
+            if not (reasons := self._reasons(error)):
+                return self._uncapped()
+        announce = functools.partial(trips.announce, self, frame, *reasons)
+        trip, hook = await _aside(store, announce) if store else announce()
+        if awaitable := trips.call_hook(hook, trip):
+            await awaitable
+        raise trip
 
     def admit_tool(self, nanos: int, frame: Frame) -> Hold:
-        return self._admit(None, nanos, frame)
+        return self.admit(None, frame, nanos)
 
     async def admit_tool_async(self, nanos: int, frame: Frame) -> Hold:
-        return await self._admit_async(None, nanos, frame)
+        return await self.admit_async(None, frame, nanos)
 
     def charge(self, nanos: int, tokens: int) -> None:
         """For spend that is learnt of after the call, and so cannot be refused."""
@@ -187,43 +218,6 @@ class Account:
         for run in filter(None, (each.run for each in frames)):
             run.ended_reason = "budget_exhausted"
             self.entry.refused -= {run}
-
-    def _admit(self, request: Request | None, nanos: int, frame: Frame) -> Hold:
-        if self.unchecked:
-            self._check_store()
-        if not self.seats:
-            return self._uncapped()
-        try:
-            admission = Admission(self, frame, request, nanos)
-            while not admission.attempt():
-                time.sleep(admission.pause(may_block=not trips.running_loop(), on_thread=True))
-            return admission.hold(on_thread=True)
-        except Exception as error:
-            if not (reasons := self._reasons(error)):
-                return self._uncapped()
-        raise trips.refusal(self, frame, *reasons)
-
-    async def _admit_async(self, request: Request | None, nanos: int, frame: Frame) -> Hold:
-        if self.unchecked:
-            await _aside(self.unchecked.here(), self._check_store)
-        if not self.seats:
-            return self._uncapped()
-        import asyncio
-
-        store = next((book.shelf.here() for book, _ in self.seats if book.shelf), None)
-        try:
-            admission = Admission(self, frame, request, nanos)
-            while not (await _aside(store, admission.attempt, admission.withdraw) if store else admission.attempt()):
-                await asyncio.sleep(admission.pause(may_block=True, on_thread=False))
-            return admission.hold(on_thread=False)
-        except Exception as error:
-            if not (reasons := self._reasons(error)):
-                return self._uncapped()
-        announce = functools.partial(trips.announce, self, frame, *reasons)
-        trip, hook = await _aside(store, announce) if store else announce()
-        if awaitable := trips.call_hook(hook, trip):
-            await awaitable
-        raise trip
 
     def _uncapped(self) -> Hold:
         count_in(self.tallies, 0, 1, 0)

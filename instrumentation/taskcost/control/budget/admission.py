@@ -131,22 +131,19 @@ class Admission:
         Not in a store, where other processes cannot tighten it. Nor in two books, where a step that the first gave and
         then got back could meanwhile trip another call.
         """
-        seats, quote = self.account.seats, self.quote
+        seats, unpriced = self.account.seats, self.account.entry.unpriced
         book, path = seats[0]
-        if book.shelf or len(seats) > 1 or quote.kind in self.account.entry.unpriced or not estimate.can_be_tightened():
+        if book.shelf or len(seats) > 1 or (unpriced and self.quote.kind in unpriced) or not estimate.can_be_tightened:
             return False
-        hold_id = self.id = f"{process.id}:{next(_numbers)}"
+        self.id = f"{process.id}:{next(_numbers)}"
         try:
-            book.rough[hold_id] = estimate
-            if verdict := book.here().ask(("offer", hold_id, path, quote)):
-                self.grants.append((book, path, verdict))
-                self.is_rough = True
+            verdict = book.here().offer(self.id, path, estimate)
         except Unavailable:
-            pass
-        finally:
-            if not self.is_rough:
-                book.rough.pop(hold_id, None)
-        return self.is_rough
+            return False
+        if verdict:
+            self.grants.append((book, path, verdict))
+            self.is_rough = True
+        return verdict is not None
 
     def _waits_in_vain(self, book: Book) -> bool:
         """Pauses are summed, as the clock also runs while a blocked event loop keeps a reader from starting."""

@@ -74,6 +74,10 @@ class Book:
     def ask(self, move: Move) -> Any:
         return self._alone(self._exchange, move)
 
+    def offer(self, hold_id: str, path: Sequence[Guard], estimate: Estimate) -> Verdict | None:
+        """Hold the rough quote, if the whole call fits. Only for a book in memory."""
+        return self._alone(self._offer, (hold_id, path, estimate))
+
     def read(self, look: Callable[[State], Answer], stale: float = 0) -> Answer:
         """Look at the state, as it was at most `stale` seconds ago."""
 
@@ -121,10 +125,19 @@ class Book:
             return state.apply(move)
         return None
 
+    def _offer(self, call: tuple[str, Sequence[Guard], Estimate]) -> Verdict | None:
+        hold_id, path, estimate = call
+        outbox, state, self.used = self._outbox, self.state, time.monotonic()
+        while outbox:
+            state.apply(outbox.popleft())
+        if verdict := state.offer(hold_id, path, estimate.rough):
+            self.rough[hold_id] = estimate
+        return verdict
+
     def _tighten(self) -> None:
-        """Under the lock, so that no rough hold slips in before the answer. One that is only being offered stays."""
+        """Under the lock, so that no rough hold slips in before the answer."""
         for hold_id in tuple(self.rough):
-            if hold_id in self.state.holds and (estimate := self.rough.pop(hold_id, None)):
+            if estimate := self.rough.pop(hold_id, None):
                 self.state.tighten(hold_id, estimate.closely())
         self._exchange(None)  # a call that ended meanwhile was passed over
 

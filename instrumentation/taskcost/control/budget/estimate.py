@@ -21,7 +21,7 @@ _UNUSED = Balance()
 
 
 class Estimate:
-    __slots__ = ("_close", "_earlier", "_unread", "content", "rough")
+    __slots__ = ("_close", "_earlier", "_unread", "can_be_tightened", "content", "rough")
 
     def __init__(self, request: Request, run: Run | None, elsewhere: Content | None) -> None:
         """`elsewhere` is the task's last request to this model that its provider counted."""
@@ -32,8 +32,10 @@ class Estimate:
         if content.earlier_count and content.earlier_count + content.added_tokens < tokens:
             tokens = content.earlier_count + content.added_tokens
             self._unread = content.added_tokens + content.dropped_tokens
-        tariff = content.tariff = tariff_of(request, content)
+        tariff = content.tariff = tariff_of(request, content, self._earlier)
         self.rough = tariff.quote(tokens)
+        # An allowance for hidden input stays as it was granted, so it must not be at a dearer tier's rate.
+        self.can_be_tightened = not tariff.hidden or self.rough.rate == tariff.quote(1).rate
         self._close = None if self._unread else self.rough
 
     def closely(self) -> Quote:
@@ -57,15 +59,12 @@ class Estimate:
                     return False
         return True
 
-    def can_be_tightened(self) -> bool:
-        """An allowance for hidden input stays as it was granted, so it must not be at a dearer tier's rate."""
-        return not self.rough.hidden_tokens or self.rough.rate == self.content.tariff.quote(1).rate
-
     def may_hide_surprise(self, nanos: int, tokens: int, output: int) -> bool:
         """Whether a bill could be over the close quote: by output past the limit, dearer tokens or more input."""
-        rough, read = self.rough, tokens - output
+        _, quoted_nanos, quoted_tokens, rate, answers, limit, _, _, _, _ = self.rough
+        read = tokens - output
         return (
-            (rough.limit is not None and output > rough.limit * rough.answers)
-            or (nanos - output * rough.rate // rough.answers) * rough.tokens > read * rough.nanos
+            (limit is not None and output > limit * answers)
+            or (nanos - output * rate // answers) * quoted_tokens > read * quoted_nanos
             or not is_surely_covered(read, self.content, self._earlier)
         )

@@ -97,7 +97,8 @@ _in_context: ContextVar[tuple[list[Grant], ...]] = ContextVar("taskcost.holds", 
 
 
 class _InThread(threading.local):
-    holds: tuple[list[Grant], ...] = ()
+    def __init__(self) -> None:
+        self.holds: list[list[Grant]] = [[]]
 
 
 _in_thread = _InThread()
@@ -107,12 +108,15 @@ def _own(grants: list[Grant], on_thread: bool) -> None:
     earlier = _in_context.get()
     _in_context.set((*filter(None, earlier), grants) if any(earlier) else (grants,))
     if on_thread:
-        earlier = _in_thread.holds
-        _in_thread.holds = (*filter(None, earlier), grants) if any(earlier) else (grants,)
+        holds = _in_thread.holds
+        if holds[-1]:
+            holds[:] = *filter(None, holds), grants
+        else:
+            holds[-1] = grants
 
 
 def caller_holds(book: Book, on_thread: bool) -> bool:
-    own = _in_context.get() + (_in_thread.holds if on_thread else ())
+    own = (*_in_context.get(), *(_in_thread.holds if on_thread else ()))
     return any(held_in is book for grants in own for held_in, _, _ in tuple(grants))
 
 
@@ -197,6 +201,7 @@ class CallHold(Hold):
             self._end_at((nanos, tokens, output))
             if not self._quote.hidden_tokens and tokens > output:
                 self._account.entry.note_count(self._frame, request.model, estimate.content, tokens - output)
+            self._estimate = None  # it has the request before this one too
             return
         self._tighten()  # what is held bounds the charge
         if unpriced:

@@ -56,8 +56,11 @@ class Tariff:
         )
 
 
-def tariff_of(request: Request, content: Content) -> Tariff:
-    """Searching every turn for hidden input is slow, so it is done only where nothing else tells."""
+def tariff_of(request: Request, content: Content, last: Content | None) -> Tariff:
+    """Searching every turn for hidden input is slow, so it is done only where nothing else tells.
+
+    `last` is an earlier request of the task, which may have the same settings though its turns are others.
+    """
     api, settings, walked = request.api, content.settings, content.walked
     rates = runtime.prices.rates(request.provider, request.model, None, request.tier, request.region, time_ns())
     basis = api, request.provider, request.model, rates, request.usage, content.traits
@@ -70,12 +73,15 @@ def tariff_of(request: Request, content: Content) -> Tariff:
         elif hides_nothing or not api.hides_input({**settings.copy, "tools": None, settings.turns_key: walked.copy}):
             return earlier
     elif hides_nothing and settings.turns_key and content.is_whole:
-        rest = {**settings.copy, "system": None}  # a prompt says nothing of the rates, and must not be kept
-        if settings.tools:
-            rest["tools"] = None
         try:
+            alike: Tariff | None = last.tariff if last and last.settings.copy == settings.copy else None
+            if alike and alike.basis == basis and not alike.hidden:
+                return alike
+            rest = {**settings.copy, "system": None}  # a prompt says nothing of the rates, and must not be kept
+            if settings.tools:
+                rest["tools"] = None
             return _tariff_of_settings(basis, settings.tools, tuple(rest.items()))
-        except TypeError:  # a setting is a list or an object
+        except Exception:  # a setting is a list or an object, or cannot be compared
             return Tariff(basis, settings.copy)
     return Tariff(basis, request.body)
 

@@ -68,7 +68,7 @@ class _Held:
 
 
 class State:
-    __slots__ = ("balances", "claimed", "dearest_nanos", "dearest_tokens", "ended", "holds", "lessons")
+    __slots__ = ("_limited", "balances", "claimed", "dearest_nanos", "dearest_tokens", "ended", "holds", "lessons")
 
     def __init__(self) -> None:
         self.balances: dict[str, Balance] = {}
@@ -77,12 +77,15 @@ class State:
         self.dearest_nanos = self.dearest_tokens = 0  # the most of any one call
         self.claimed: tuple[str, ...] = ()
         self.ended = 0  # holds, so that a waiting call can tell that the others are moving
+        self._limited: tuple[Sequence[Guard], list[Balance]] = (), []  # a loop's calls all come by one path
 
     def apply(self, move: Move) -> Any:
         return _MOVES[move[0]](self, *move[1:])
 
     def limit(self, path: Sequence[Guard]) -> list[Balance]:
         """A ceiling can be lowered, and never raised. Returns the balances along the path."""
+        if path is self._limited[0]:
+            return self._limited[1]
         balances = []
         for key, nanos, steps, tokens, mode in path:
             balance = self.balances.get(key) or self.balances.setdefault(key, Balance())
@@ -93,6 +96,7 @@ class State:
                 balance.max_steps = min(balance.max_steps, steps)
                 balance.max_tokens = min(balance.max_tokens, tokens)
             balances.append(balance)
+        self._limited = path, balances
         return balances
 
     def ask(self, hold_id: str, path: Sequence[Guard], quote: Quote, patient: bool) -> Verdict:
@@ -313,9 +317,6 @@ def _fit(nanos: int, tokens: int, rate: int, answers: int) -> tuple[int, str]:
 
 
 _MOVES: dict[str, Any] = {
-    move.__name__: move
-    for move in (
-        *(State.limit, State.ask, State.offer, State.grow, State.tighten, State.settle),
-        *(State.withdraw, State.lapse, State.charge, State.trip, State.claim, State.recall),
-    )
+    name: getattr(State, name)
+    for name in ("limit", "ask", "grow", "tighten", "settle", "withdraw", "lapse", "charge", "trip", "claim", "recall")
 }
