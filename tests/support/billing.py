@@ -12,6 +12,7 @@ import taskcost
 from support.provider import GPT, HELLO, chat
 
 INPUT_NANOS, OUTPUT_NANOS = 2500, 10_000  # a token of GPT
+PROSE = "The parcel was left at the depot on Monday, and the customer has asked us to send it to another address. "
 
 
 class Till:

@@ -8,14 +8,12 @@ import openai
 import pytest
 
 import taskcost
-from support.billing import asker, in_threads, run_away, run_away_async
+from support.billing import PROSE, asker, in_threads, run_away, run_away_async
 from support.needs import free_port
 from support.provider import CLAUDE, HELLO, chat, messages
 from taskcost import Budget, BudgetExceeded
 
 pytestmark = pytest.mark.usefixtures("either_store")
-
-PROSE = "The parcel was left at the depot on Monday, and the customer has asked us to send it to another address. "
 
 
 def said(text):

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import taskcost
-from support.billing import asker, in_threads
+from support.billing import PROSE, asker, in_threads
 from support.provider import GPT, chat
 from taskcost import Budget, BudgetExceeded
 from taskcost.context.state import current_frame
@@ -23,8 +23,6 @@ from taskcost.providers.openai import Chat
 from taskcost_semconv import attributes as names
 
 on_both_stores = pytest.mark.usefixtures("either_store")
-
-PROSE = "The parcel was left at the depot on Monday, and the customer has asked us to send it to another address. "
 
 
 def document(number=0, sentences=380):

@@ -25,6 +25,10 @@ _HANDOVER_SECONDS = 0.5  # for a stream to be taken up, once the task or thread 
 _numbers = itertools.count()
 
 
+def _new_hold_id() -> str:
+    return f"{process.id}:{next(_numbers)}"
+
+
 class Refused(Exception):
     """Its arguments are the last ones of `trips.refusal`, which must run where the caller does."""
 
@@ -59,7 +63,7 @@ class Admission:
                 self.quote = estimate.closely()
         elif self._patient and self._still_blocked(*self._blocked_at):
             return False
-        self.id, asked, book = f"{process.id}:{next(_numbers)}", self.quote, None
+        self.id, asked, book = _new_hold_id(), self.quote, None
         if asked.kind in self.account.entry.unpriced:
             asked = asked._replace(priced=False)
         try:
@@ -133,9 +137,9 @@ class Admission:
         """
         seats, unpriced = self.account.seats, self.account.entry.unpriced
         book, path = seats[0]
-        if book.shelf or len(seats) > 1 or (unpriced and self.quote.kind in unpriced) or not estimate.can_be_tightened:
+        if book.shelf or len(seats) > 1 or self.quote.kind in unpriced or not estimate.can_be_tightened():
             return False
-        self.id = f"{process.id}:{next(_numbers)}"
+        self.id = _new_hold_id()
         try:
             verdict = book.here().offer(self.id, path, estimate)
         except Unavailable:

@@ -113,9 +113,8 @@ class Book:
 
     def _exchange(self, move: Move | None) -> Any:
         # A call that ends posts its settlement and then leaves `rough`, so these are read in the other order.
-        any_rough, outbox, state = bool(self.rough), self._outbox, self.state
-        while outbox:
-            state.apply(outbox.popleft())
+        any_rough, state = bool(self.rough), self.state
+        self._apply_posted()
         if move:
             self.used = time.monotonic()
             if any_rough and move[0] in ("ask", "grow"):
@@ -127,10 +126,9 @@ class Book:
 
     def _offer(self, call: tuple[str, Sequence[Guard], Estimate]) -> Verdict | None:
         hold_id, path, estimate = call
-        outbox, state, self.used = self._outbox, self.state, time.monotonic()
-        while outbox:
-            state.apply(outbox.popleft())
-        if verdict := state.offer(hold_id, path, estimate.rough):
+        self._apply_posted()
+        self.used = time.monotonic()
+        if verdict := self.state.offer(hold_id, path, estimate.rough):
             self.rough[hold_id] = estimate
         return verdict
 
@@ -139,7 +137,11 @@ class Book:
         for hold_id in tuple(self.rough):
             if estimate := self.rough.pop(hold_id, None):
                 self.state.tighten(hold_id, estimate.closely())
-        self._exchange(None)  # a call that ended meanwhile was passed over
+        self._apply_posted()  # a call that ended meanwhile was passed over
+
+    def _apply_posted(self) -> None:
+        while self._outbox:
+            self.state.apply(self._outbox.popleft())
 
 
 class Absent(Book):

@@ -21,7 +21,7 @@ _UNUSED = Balance()
 
 
 class Estimate:
-    __slots__ = ("_close", "_earlier", "_unread", "can_be_tightened", "content", "rough")
+    __slots__ = ("_close", "_earlier", "_unread", "content", "rough")
 
     def __init__(self, request: Request, run: Run | None, elsewhere: Content | None) -> None:
         """`elsewhere` is the task's last request to this model that its provider counted."""
@@ -34,8 +34,6 @@ class Estimate:
             self._unread = content.added_tokens + content.dropped_tokens
         tariff = content.tariff = tariff_of(request, content, self._earlier)
         self.rough = tariff.quote(tokens)
-        # An allowance for hidden input stays as it was granted, so it must not be at a dearer tier's rate.
-        self.can_be_tightened = not tariff.hidden or self.rough.rate == tariff.quote(1).rate
         self._close = None if self._unread else self.rough
 
     def closely(self) -> Quote:
@@ -58,6 +56,11 @@ class Estimate:
                 ) and mode != LIFTED:
                     return False
         return True
+
+    def can_be_tightened(self) -> bool:
+        """An allowance for hidden input stays as it was granted, so it must not be at a dearer tier's rate."""
+        tariff = self.content.tariff
+        return not tariff.hidden or self.rough.rate == tariff.quote(1).rate
 
     def may_hide_surprise(self, nanos: int, tokens: int, output: int) -> bool:
         """Whether a bill could be over the close quote: by output past the limit, dearer tokens or more input."""
