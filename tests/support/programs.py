@@ -17,7 +17,9 @@ def listening(port, *command):
             eventually(lambda: socket.create_connection(("127.0.0.1", port)).close() is None, 120)
             yield f"http://127.0.0.1:{port}"
         finally:
+            ended = process.poll()
             process.kill()
+            assert ended is None, f"{command} ended by itself with code {ended}; its errors are in the captured stderr"
 
 
 def fetch(url, **parameters):

@@ -10,7 +10,7 @@ import urllib.request
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
-from support.needs import eventually
+from support.needs import eventually, free_port
 from support.otlp import request
 
 BIN = Path(sys.executable).parent
@@ -26,8 +26,8 @@ def taskcost(*arguments, env=(), timeout=180, **options):
 class Serving:
     """`taskcost serve` on a free loopback port, which it keeps across restarts."""
 
-    def __init__(self, store, *options, port=0, env=()):
-        self.store, self._options, self.port = store, options, port
+    def __init__(self, store, *options, port=None, env=()):
+        self.store, self._options, self.port = store, options, free_port() if port is None else port
         self._env = os.environ | {"TASKCOST_GRPC": "127.0.0.1:0"} | dict(env)
         self.start()
 
@@ -39,10 +39,9 @@ class Serving:
 
         def listening():
             assert self.process.poll() is None, self.log
-            return re.search(r"listening on (https?://127\.0\.0\.1:(\d+))", self.log)
+            return re.search(r"listening on (https?://127\.0\.0\.1:\d+)", self.log)
 
-        found = eventually(listening, 120)
-        self.url, self.port = found[1], int(found[2])
+        self.url = eventually(listening, 120)[1]
 
     @property
     def log(self):

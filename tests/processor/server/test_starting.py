@@ -75,3 +75,9 @@ def test_retention_is_opt_in_and_a_stop_is_clean(serve):
     pruning = serve("--retention=30d", store=keeping.store)
     eventually(lambda: ask(pruning, "GET", "/api/tasks/old").status == 404)
     assert pruning.task("new")["usd"] == 1.0
+
+
+def test_the_log_names_the_port_that_the_system_chose(serve):
+    serving = serve(port=0)
+    serving.send(span(task="T-1", usd=0.25, input=1))
+    assert serving.task("T-1")["usd"] == 0.25
