@@ -53,9 +53,9 @@ class Account(RuleBasedStateMachine):
         hold_id = list(self.open)[round(share * (len(self.open) - 1))]
         return hold_id, *self.open.pop(hold_id)
 
-    def ask(self, path, quote, patient):
+    def ask(self, path, quote, patient, tentative=False):
         self.number += 1
-        verdict = self.move("ask", str(self.number), path, quote, patient)
+        verdict = self.move("ask", str(self.number), path, quote, patient, tentative)
         if self.tripped & {guard.key for guard in path}:
             assert verdict.answer == "no"
         if verdict.answer == "wait" or verdict.dimension == "busy":
@@ -106,6 +106,16 @@ class Account(RuleBasedStateMachine):
     def use_a_tool(self, narrow, nanos):
         if self.ask(self.paths[narrow], Quote(None, nanos, 0), True).answer == "go":
             self.bill(self.paths[narrow], nanos, 1, 0)
+
+    @rule(narrow=st.booleans(), nanos=st.integers(0, 3000), agreed=st.booleans(), taken_for_dead=st.booleans())
+    def use_a_tool_in_an_inner_task(self, narrow, nanos, agreed, taken_for_dead):
+        path, free = self.paths[narrow], Quote(None, 0, 0)
+        if self.ask(path, Quote(None, nanos, 0), True, tentative=True).answer == "go":
+            assert self.state.judge(path, free, True).dimension != "steps"
+            if taken_for_dead:
+                self.move("lapse", str(self.number))
+            self.move("confirm" if agreed else "withdraw", str(self.number))
+            self.bill(path, nanos * agreed, int(agreed), 0)
 
     @has_holds
     @rule(which=shares, read=shares, written=shares, taken_for_dead=st.booleans(), repeats=st.integers(1, 2))

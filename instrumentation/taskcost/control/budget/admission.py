@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from taskcost.control.budget import trips
 from taskcost.control.budget.books import Book, process
 from taskcost.control.budget.estimate import Estimate
-from taskcost.control.budget.figures import TASK, Guard, Quote, Verdict
+from taskcost.control.budget.figures import TASK, Guard, Quote
 from taskcost.control.budget.hold import CallHold, Grant, Hold, ToolHold, caller_holds, count_in
 from taskcost.control.budget.keepers import left_streams
 from taskcost.control.budget.terms import Unavailable
@@ -40,6 +40,7 @@ class Admission:
     is_rough = False  # held at the rough quote, in a book that may tighten it
     _watched: tuple[tuple[Book, str, str], ...] = ()
     _patient = True
+    _tentative: tuple[Book, ...] = ()  # the outer tasks' books, which get their step back if an inner one refuses
     _blocked_at: tuple[Book, tuple[Guard, ...], Quote] | None = None
     _ended, _deadline, _pause = -1, 0.0, _FIRST_PAUSE
     _left: dict[str, int] | None = None
@@ -66,12 +67,14 @@ class Admission:
         self.id, asked, book = _new_hold_id(), self.quote, None
         if asked.kind in self.account.entry.unpriced:
             asked = asked._replace(priced=False)
+        seats = self.account.seats
+        if len(seats) > 1 or seats[0][0].shelf:
+            self._refuse_if_tripped(asked)
         try:
-            for seat, path in self.account.seats:
+            for seat, path in seats:
                 try:
-                    book = seat.here()
-                    verdict = self._known_refusal(book, path, asked) if book.shelf else None
-                    verdict = verdict or book.ask(("ask", self.id, path, asked, self._patient))
+                    book, is_outer = seat.here(), seat is not seats[-1][0]
+                    verdict = book.ask(("ask", self.id, path, asked, self._patient, is_outer))
                 except Unavailable as error:
                     if any(guard.refuses for guard in path):
                         raise Refused(seat, TASK, *error.args) from None
@@ -86,6 +89,8 @@ class Admission:
                     self._blocked_at = book, path, self.quote if asked.limit == self.quote.limit else asked
                     return False
                 self.grants.append((book, path, verdict))
+                if is_outer:
+                    self._tentative += (book,)
                 if watched:
                     self._watched += ((book, watched[0], watched[1]),)
                 if dimension and asked.limit is not None:
@@ -113,6 +118,8 @@ class Admission:
         return 0
 
     def hold(self, on_thread: bool) -> Hold:
+        for book in self._tentative:
+            book.post(("confirm", self.id))
         if self.account.entry.refused and self.request:
             self.account.entry.note_recovery(self.frame)
         for watched in self._watched:
@@ -127,7 +134,9 @@ class Admission:
     def withdraw(self) -> None:
         while self.grants:
             book, path, verdict = self.grants.pop()
-            book.post(("withdraw", self.id) if self.request else ("charge", path, -verdict.nanos, -1, 0))
+            is_held = self.request or book in self._tentative
+            book.post(("withdraw", self.id) if is_held else ("charge", path, -verdict.nanos, -1, 0))
+        self._tentative = ()
 
     def _offer(self, estimate: Estimate) -> bool:
         """Hold the rough quote if the whole call fits.
@@ -155,10 +164,16 @@ class Admission:
         self._left_for = self._left_for + self._pause if before and before == self._left else 0
         return self._left_for > _HANDOVER_SECONDS
 
-    def _known_refusal(self, book: Book, path: tuple[Guard, ...], asked: Quote) -> Verdict | None:
-        """A loop that ignores a trip must not fill the store with its attempts."""
-        known = book.judge(path, asked) if book.state.is_tripped(path) else None
-        return known if known and known.answer == "no" else None
+    def _refuse_if_tripped(self, asked: Quote) -> None:
+        """A loop that ignores a trip must not fill the store with its attempts, nor crowd an outer task."""
+        for seat, path in self.account.seats:
+            try:
+                book = seat.here()
+                known = book.judge(path, asked) if book.state.is_tripped(path) else None
+            except Unavailable:
+                continue  # `attempt` meets it again, and knows whether it refuses the call
+            if known and known.answer == "no":
+                raise Refused(book, known.key, known.dimension, self._cause(known.dimension))
 
     def _still_blocked(self, book: Book, path: tuple[Guard, ...], asked: Quote) -> bool:
         try:

@@ -118,7 +118,7 @@ class Book:
         if move:
             self.used = time.monotonic()
             if any_rough and move[0] in ("ask", "grow"):
-                if move[0] == "ask" and (whole := state.offer(*move[1:4])):
+                if move[0] == "ask" and (whole := state.offer(*move[1:4], *move[5:])):
                     return whole
                 self._tighten()
             return state.apply(move)

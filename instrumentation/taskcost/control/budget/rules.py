@@ -57,6 +57,7 @@ class _Held:
     nanos: int
     tokens: int
     output: int
+    tentative: bool  # until the books of the tasks inside this one have agreed too
     lapsed: bool = False  # charged in full, as its worker seemed dead
 
     def add(self, nanos: int, tokens: int) -> None:
@@ -99,22 +100,22 @@ class State:
         self._limited = path, balances
         return balances
 
-    def ask(self, hold_id: str, path: Sequence[Guard], quote: Quote, patient: bool) -> Verdict:
+    def ask(self, hold_id: str, path: Sequence[Guard], quote: Quote, patient: bool, tentative: bool = False) -> Verdict:
         balances = self.limit(path)
         verdict = self.judge(path, quote, patient)
         if verdict.answer == "go":
-            self._grant(hold_id, path, balances, quote, verdict)
+            self._grant(hold_id, path, balances, quote, verdict, tentative)
         elif verdict.answer == "no" and verdict.dimension not in ("busy", "unpriced"):
             self.trip(verdict.key, verdict.dimension)
         return verdict
 
-    def offer(self, hold_id: str, path: Sequence[Guard], quote: Quote) -> Verdict | None:
+    def offer(self, hold_id: str, path: Sequence[Guard], quote: Quote, tentative: bool = False) -> Verdict | None:
         """Like `ask` where the whole call fits at once. Otherwise nothing happens, as closer figures may yet fit."""
         balances = self.limit(path)
         verdict = self.judge(path, quote, True)
         if verdict.answer != "go" or verdict.dimension or verdict.watched:
             return None
-        self._grant(hold_id, path, balances, quote, verdict)
+        self._grant(hold_id, path, balances, quote, verdict, tentative)
         return verdict
 
     def judge(self, path: Sequence[Guard], quote: Quote, patient: bool) -> Verdict:
@@ -148,6 +149,8 @@ class State:
                 elif fits < lesson.least_output(quote, wanted):
                     watched = watched or (key, short)
             if balance.tripped or balance.steps >= balance.max_steps:
+                if not balance.tripped and balance.steps - self._tentative_steps(key) < balance.max_steps:
+                    return Verdict("wait") if patient else Verdict("no", 0, key, "busy")
                 return Verdict("no", 0, key, balance.tripped or "steps")
             if not priced and balance.max_nanos < NO_CEILING:
                 return Verdict("no", 0, key, "unpriced")
@@ -206,6 +209,13 @@ class State:
         held.add(more * rate, more * answers)
         return Verdict("go", held.output, nanos=held.nanos, tokens=held.tokens)
 
+    def confirm(self, hold_id: str) -> None:
+        """Every book has agreed to a tentative hold. A tool is paid for now."""
+        if held := self.holds.get(hold_id):
+            held.tentative = False
+            if held.quote[0] is None:
+                self.settle(hold_id, held.nanos, 0, None)
+
     def tighten(self, hold_id: str, quote: Quote) -> None:
         """Hold a call in flight at a closer quote."""
         held = self.holds.get(hold_id)
@@ -263,14 +273,24 @@ class State:
         balance.nanos, balance.steps = max(balance.nanos, nanos), max(balance.steps, steps)
         balance.tokens, balance.tripped = max(balance.tokens, tokens), balance.tripped or tripped
 
+    def _tentative_steps(self, key: str) -> int:
+        paths = (held.path for held in self.holds.values() if held.tentative and not held.lapsed)
+        return sum(guard[0] == key for path in paths for guard in path)
+
     def _grant(
-        self, hold_id: str, path: Sequence[Guard], balances: list[Balance], quote: Quote, verdict: Verdict
+        self,
+        hold_id: str,
+        path: Sequence[Guard],
+        balances: list[Balance],
+        quote: Quote,
+        verdict: Verdict,
+        tentative: bool,
     ) -> None:
         nanos, tokens = verdict.nanos, verdict.tokens
-        if quote[0] is None:
+        if quote[0] is None and not tentative:
             self.charge(path, nanos, 1, 0)
             return
-        self.holds[hold_id] = _Held(path, balances, quote, nanos, tokens, verdict.output)
+        self.holds[hold_id] = _Held(path, balances, quote, nanos, tokens, verdict.output, tentative)
         for balance in balances:
             balance.steps += 1
             balance.held_steps += 1
@@ -318,5 +338,18 @@ def _fit(nanos: int, tokens: int, rate: int, answers: int) -> tuple[int, str]:
 
 _MOVES: dict[str, Any] = {
     name: getattr(State, name)
-    for name in ("limit", "ask", "grow", "tighten", "settle", "withdraw", "lapse", "charge", "trip", "claim", "recall")
+    for name in (
+        "limit",
+        "ask",
+        "grow",
+        "confirm",
+        "tighten",
+        "settle",
+        "withdraw",
+        "lapse",
+        "charge",
+        "trip",
+        "claim",
+        "recall",
+    )
 }
