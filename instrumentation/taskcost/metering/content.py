@@ -58,7 +58,8 @@ class Content:
 
 
 # Most of a request's parts are its tools' schemas, which many runs share.
-_toolboxes: deque[Part] = deque(maxlen=8)
+REMEMBERED_TOOLBOXES = 8
+_toolboxes: deque[Part] = deque(maxlen=REMEMBERED_TOOLBOXES)
 
 
 def content_of(request: Request, run: Run | None, elsewhere: Content | None = None) -> Content:

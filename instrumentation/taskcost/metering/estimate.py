@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from taskcost.metering.content import Content, content_of, loaded_tokens
+from taskcost.metering.content import REMEMBERED_TOOLBOXES, Content, content_of, loaded_tokens
 from taskcost.metering.exchange import Request
 from taskcost.metering.parts import CHARACTERS_PER_TOKEN, PER_PART, Part, utf8, walk
 
@@ -28,16 +29,18 @@ def cautious_input_tokens(content: Content, earlier: Content | None = None) -> i
     """Slower than `most_tokens`, and closer. What an earlier request also held is taken at its provider's count."""
     settings = content.settings
     if content.earlier_count and not content.dropped_tokens:
-        known, (texts, images) = content.earlier_count, _pieces(content.walked)
-    else:
-        known, (texts, images) = settings.overhead, _all_pieces(content)
-        if earlier and settings.overhead <= earlier.settings.overhead:
-            before, earlier_images = _all_pieces(earlier)
-            added = list((Counter(texts) - Counter(before)).elements())
-            if 2 * (sum(map(len, texts)) - sum(map(len, added))) > sum(map(len, before)):  # most of it is still there
-                texts, known = added, earlier.counted + loaded_tokens(settings, added)
-                images = list((Counter(images) - Counter(earlier_images)).elements())
-    return known + cautious_tokens("\n".join(texts)) + (PER_PART - 1) * len(texts) + settings.per_image * len(images)
+        return content.earlier_count + _tokens_of(*_pieces(content.walked), settings.per_image)
+    # Tools are many small pieces that seldom change, so they are neither compared nor read again.
+    same_tools = not earlier or earlier.settings.tools is settings.tools
+    tool_length, tool_tokens = _size_of_tools(settings.tools if same_tools else None, settings.per_image)
+    known, (texts, images) = settings.overhead + tool_tokens, _all_pieces(content, not same_tools)
+    if earlier and settings.overhead <= earlier.settings.overhead:
+        before, earlier_images = _all_pieces(earlier, not same_tools)
+        added = _beyond(texts, before)
+        if 2 * (_length(texts) - _length(added)) + tool_length > _length(before):  # most of it is still there
+            known = earlier.counted + loaded_tokens(settings, added)
+            texts, images = added, _beyond(images, earlier_images)
+    return known + _tokens_of(texts, images, settings.per_image)
 
 
 def is_surely_covered(tokens: int, content: Content, earlier: Content | None) -> bool:
@@ -89,7 +92,29 @@ def _pieces(*parts: Part) -> tuple[list[str], list[Any]]:
     return texts, [image for part in parts for image in part.images]
 
 
-def _all_pieces(content: Content) -> tuple[list[str], list[Any]]:
+def _all_pieces(content: Content, with_tools: bool) -> tuple[list[str], list[Any]]:
+    settings, part = content.settings, content.walked
     if not content.is_whole:
-        return _pieces(walk([content.settings.copy, content.turns]))
-    return _pieces(content.walked, *filter(None, [content.settings.tools]))
+        part = walk([{**settings.copy, "tools": None} if settings.tools else settings.copy, content.turns])
+    return _pieces(part, settings.tools) if with_tools and settings.tools else _pieces(part)
+
+
+@functools.lru_cache(REMEMBERED_TOOLBOXES)
+def _size_of_tools(tools: Part | None, per_image: int) -> tuple[int, int]:
+    """In characters, and in cautious tokens."""
+    if not tools:
+        return 0, 0
+    texts, images = _pieces(tools)
+    return _length(texts), _tokens_of(texts, images, per_image) + 1  # and the break that joins them to the rest
+
+
+def _tokens_of(texts: list[str], images: list[Any], per_image: int) -> int:
+    return cautious_tokens("\n".join(texts)) + (PER_PART - 1) * len(texts) + per_image * len(images)
+
+
+def _beyond(pieces: list[Any], earlier: list[Any]) -> list[Any]:
+    return list((Counter(pieces) - Counter(earlier)).elements())
+
+
+def _length(texts: list[str]) -> int:
+    return sum(map(len, texts))

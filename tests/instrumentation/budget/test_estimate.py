@@ -167,3 +167,18 @@ def test_odd_bodies_are_measured_without_harm():
     endless = []
     endless += [endless, endless]
     assert unseen(request(endless))
+
+
+def test_tools_are_estimated_until_a_provider_has_counted_them():
+    def tools(*descriptions):
+        return [{"name": "look_up", "description": description} for description in descriptions]
+
+    def estimate(*turns, tools):
+        return cautious_input_tokens(content_of(request(*turns, tools=tools), None, earlier), earlier)
+
+    earlier = content_of(request("Hello", tools=tools(ENGLISH)), None)
+    assert cautious_input_tokens(earlier) > 800 + cautious_tokens(ENGLISH)
+    earlier.counted = 2000
+    assert 2100 < estimate("7" * 100, tools=tools(ENGLISH)) < 2150
+    assert 2100 < estimate("Hello", tools=tools(ENGLISH, "7" * 100)) < 2150
+    assert estimate("Hello", tools=tools(ENGLISH[::-1])) > 800 + cautious_tokens(ENGLISH[::-1])
