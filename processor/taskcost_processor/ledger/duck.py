@@ -14,7 +14,7 @@ import duckdb
 import pyarrow as pa
 
 from taskcost_processor.errors import StoreUnavailable, UserError
-from taskcost_processor.ledger.engine import Row, Session, first_line, sql_type
+from taskcost_processor.ledger.engine import Row, Session, first_line, no_ledger, sql_type
 
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -62,7 +62,7 @@ class Duck:
         if file.exists():
             _refuse_other_files(file)
         elif not create:
-            raise UserError(f"there is no ledger at {path}. Check --store, or start one with `taskcost serve`.")
+            raise no_ledger(path)
         else:
             _create_whole(file)
         self._file = file

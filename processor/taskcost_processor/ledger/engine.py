@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from taskcost_processor.errors import UserError
+
 Row = dict[str, Any]
 
 
@@ -59,6 +61,10 @@ def sql_type(arrow_type: pa.DataType) -> str:
 
 def first_line(error: Exception) -> str:
     return str(error).partition("\n")[0].rstrip(".")
+
+
+def no_ledger(name: str) -> UserError:
+    return UserError(f"there is no ledger at {name}. Check --store, or start one with `taskcost serve`.")
 
 
 def is_postgres(store: str) -> bool:

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from taskcost_processor.errors import UserError
 from taskcost_processor.ledger import followers
-from taskcost_processor.ledger.engine import Engine
+from taskcost_processor.ledger.engine import Engine, no_ledger
 from taskcost_semconv.usage import TOKEN_KINDS
 
 VERSION = 1
@@ -127,11 +127,13 @@ VIEWS = {
 }
 
 
-def ensure(engine: Engine) -> None:
+def ensure(engine: Engine, create: bool) -> None:
     """Lay out an empty store. One that holds anything but a ledger of this format is refused untouched."""
     with engine.writing() as session:
         existing = engine.table_names(session)
         if not existing:
+            if not create:
+                raise no_ledger(engine.name)
             for name, columns in TABLES.items():
                 engine.create(session, name, columns)
             for name, query in VIEWS.items():

@@ -22,7 +22,7 @@ class Ledger:
     def __init__(self, store: str, *, create: bool = True) -> None:
         self.engine = open_engine(store, create)
         try:
-            schema.ensure(self.engine)
+            schema.ensure(self.engine, create)
         except BaseException:
             self.close()
             raise

@@ -29,6 +29,13 @@ def test_a_dry_run_creates_no_ledger(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_reading_a_store_with_no_ledger_is_refused_each_time(store, tmp_path):
+    dry_run = "outcomes", "import", saved(tmp_path, "id,status\n1,accepted\n"), "--dry-run"
+    for arguments in (("report",), dry_run, ("report",)):
+        with pytest.raises(UserError, match="there is no ledger"):
+            command(*arguments, "--store", store)
+
+
 def test_ingesting_again_says_that_an_option_changes_no_stored_span(new_store, tmp_path):
     path = saved(tmp_path, request([span({"session.id": "S"}, usd=1.0)]), "traces.pb")
     arguments = "ingest", path, "--store", new_store(), "--task-attribute=session.id"
