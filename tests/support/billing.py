@@ -41,7 +41,8 @@ class Till:
 
     def _stream(self, body, asked, made):
         with self._billing(asked, made):
-            yield from chat(body, self._usage(asked, made), ["four" * 10] * (made // 10), self._reason(made))
+            words = [f"{number:040}" for number in range(made // 10)]  # litellm stops a stream that repeats itself
+            yield from chat(body, self._usage(asked, made), words, self._reason(made))
 
     def _reason(self, made):
         return "length" if made < self.wants and not self.fixed else "stop"

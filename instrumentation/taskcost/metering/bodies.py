@@ -83,11 +83,15 @@ class BodyMeter(StreamMeter):
                 yield from self._passed(chunk, chunk_size)
                 if chunk is None:
                     break
+                if self.stalled_at:
+                    self.wait()
             self._close()
             if self._stop:
                 raise self._stop
         except Exception as error:
             self._end(error)
+            if isinstance(error, BudgetExceeded):
+                self._close()
             yield from self._pieces(chunk_size, True)
             raise
         finally:
@@ -107,12 +111,16 @@ class BodyMeter(StreamMeter):
                     yield piece
                 if chunk is None:
                     break
+                if self.stalled_at:
+                    await self.wait_async()
             await self._close()
             if self._stop:
                 raise self._stop
         except Exception as error:
             self._end(error)
-            await self.escalated()
+            if isinstance(error, BudgetExceeded):
+                await self._close()
+            await self.escalated(error)
             for piece in self._pieces(chunk_size, True):
                 yield piece
             raise

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import atexit
+import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from taskcost import faults
-from taskcost.control.budget import BudgetExceeded, hook_finished
+from taskcost.control.budget import BudgetExceeded, hook_finished, running_loop
 from taskcost.forks import in_forked_child
 from taskcost.metering.call import Call
 from taskcost.metering.estimate import tokens_in
@@ -35,6 +36,7 @@ class StreamMeter:
     _trip: Exception | None = None
     _watching: weakref.ref[Any] | None = None  # the generator that the caller reads
     reading = False  # for a subclass that is read in another way
+    stalled_at = 0  # the output tokens for which the stream must `wait` before it is read on
     _kept_at = -1  # the output's length when an event was last kept back
 
     def __init__(self, call: Call, hide_usage: bool = False) -> None:
@@ -67,14 +69,37 @@ class StreamMeter:
                 only_usage = api.read_event(event, reply)
             if hold and hold.stream_allowance is not None and not reply.final:
                 produced = max(tokens_in(reply.output_characters), reply.usage.output if reply.usage else 0)
-                if produced > hold.stream_allowance:
-                    hold.extend(produced)
+                if produced > hold.stream_allowance and (self.stalled_at or not hold.extend(produced)):
+                    self.stalled_at = produced
         except BudgetExceeded:
             raise
         except Exception:
             faults.note("reading a stream")
             only_usage = call.request.api.holds_only_usage(event)
         return not (only_usage and self._hide_usage)
+
+    def wait(self) -> None:
+        """For the calls that hold the rest of the budget. Raises BudgetExceeded where the stream must stop."""
+        for seconds in self._pauses(may_block=not running_loop(), on_thread=True):
+            time.sleep(seconds)
+
+    async def wait_async(self) -> None:
+        import asyncio
+
+        for seconds in self._pauses(may_block=True, on_thread=False):
+            await asyncio.sleep(seconds)
+
+    def _pauses(self, may_block: bool, on_thread: bool) -> Iterator[float]:
+        produced, self.stalled_at, call = self.stalled_at, 0, self.call
+        try:
+            while call.hold and not call.reply.final:
+                if (seconds := call.hold.wait(produced, may_block, on_thread)) is None:
+                    return
+                yield seconds
+        except BudgetExceeded:
+            raise
+        except Exception:
+            faults.note("waiting for a budget")
 
     def _due(self, event: Any) -> list[Any]:
         """The events that the caller may have, now that this one has been read.
@@ -134,10 +159,13 @@ class StreamMeter:
                     reply.output_characters += length
                 elif not self.shows(event):
                     continue
-                elif reply.may_be_ending:
-                    length_of = _no_shortcut
-                    yield from self._due(event)
-                    continue
+                else:
+                    if self.stalled_at:
+                        self.wait()
+                    if reply.may_be_ending:
+                        length_of = _no_shortcut
+                        yield from self._due(event)
+                        continue
                 yield event
         except Exception as error:
             self.end(error)
@@ -160,13 +188,16 @@ class StreamMeter:
                     reply.output_characters += length
                 elif not self.shows(event):
                     continue
-                elif reply.may_be_ending:
-                    length_of = _no_shortcut
-                    events_due = self._due(event)
-                    await self.escalated()
-                    for due in events_due:
-                        yield due
-                    continue
+                else:
+                    if self.stalled_at:
+                        await self.wait_async()
+                    if reply.may_be_ending:
+                        length_of = _no_shortcut
+                        events_due = self._due(event)
+                        await self.escalated()
+                        for due in events_due:
+                            yield due
+                        continue
                 yield event
         except Exception as error:
             self.end(error)

@@ -145,6 +145,8 @@ def _next(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, An
     meter.reading = True
     try:
         while not (meter.ready or meter.stop):
+            if meter.stalled_at:
+                meter.wait()
             if meter.take(event := wrapped(*args, **kwargs)):
                 return event
     except BaseException as error:
@@ -163,6 +165,8 @@ async def _next_async(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: 
     meter.reading = True
     try:
         while not (meter.ready or meter.stop):
+            if meter.stalled_at:
+                await meter.wait_async()
             if meter.take(event := await wrapped(*args, **kwargs)):
                 return event
     except BaseException as error:

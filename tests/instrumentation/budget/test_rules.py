@@ -58,7 +58,7 @@ class Account(RuleBasedStateMachine):
         verdict = self.move("ask", str(self.number), path, quote, patient, tentative)
         if self.tripped & {guard.key for guard in path}:
             assert verdict.answer == "no"
-        if verdict.answer == "wait" or verdict.dimension == "busy":
+        if verdict.answer == "wait" or (verdict.answer, verdict.dimension) == ("no", "busy"):
             assert self.open and patient == (verdict.answer == "wait")
         elif verdict.answer == "no":
             self.tripped.add(verdict.key)
@@ -68,7 +68,8 @@ class Account(RuleBasedStateMachine):
     def hold(self, narrow, quote, patient):
         path = self.paths[narrow]
         balances = [(guard, self.state.balances.get(guard.key)) for guard in path]
-        fits_whole = not self.tripped & {guard.key for guard in path} and all(
+        stopped = self.tripped | set(self.state.stalled.values())
+        fits_whole = not stopped & {guard.key for guard in path} and all(
             now
             and now.nanos + now.held_nanos + quote.nanos + quote.limit * quote.rate <= guard.nanos
             and now.tokens + now.held_tokens + quote.tokens + quote.limit * quote.answers <= guard.tokens
@@ -101,6 +102,20 @@ class Account(RuleBasedStateMachine):
         for _ in range(repeats):
             self.move("tighten", hold_id, quote)
         self.open[hold_id] = path, quote, limit
+
+    @has_holds
+    @rule(which=shares, beyond=st.integers(1, 300), patient=st.booleans())
+    def grow(self, which, beyond, patient):
+        hold_id, path, quote, limit = self.take(which)
+        moving = self.open.keys() - self.state.stalled.keys()
+        verdict = self.move("grow", hold_id, limit + beyond, patient)
+        if verdict.answer == "go":
+            assert verdict.output >= limit + beyond
+        elif verdict.answer == "wait" or verdict.dimension == "busy":
+            assert moving
+        else:
+            self.tripped.add(verdict.key)
+        self.open[hold_id] = path, quote, verdict.output or limit
 
     @rule(narrow=st.booleans(), nanos=st.integers(0, 3000))
     def use_a_tool(self, narrow, nanos):
@@ -147,6 +162,7 @@ class Account(RuleBasedStateMachine):
     @invariant()
     def the_books_agree_with_the_bill_and_the_worst_case_fits(self):
         assert self.replica.balances == self.state.balances
+        assert self.state.stalled.keys() <= self.open.keys()
         for guard in self.paths[1]:
             if balance := self.state.balances.get(guard.key):
                 calls = [(quote, limit) for path, quote, limit in self.open.values() if guard in path]

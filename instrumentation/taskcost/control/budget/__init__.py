@@ -4,7 +4,7 @@ from taskcost.control.budget.account import Account
 from taskcost.control.budget.hold import Hold
 from taskcost.control.budget.opening import extend_account, narrow_account, open_account, resume_account
 from taskcost.control.budget.terms import Budget, BudgetExceeded, Spend
-from taskcost.control.budget.trips import hook_finished
+from taskcost.control.budget.trips import hook_finished, running_loop
 
 __all__ = [
     "Account",
@@ -17,4 +17,5 @@ __all__ = [
     "narrow_account",
     "open_account",
     "resume_account",
+    "running_loop",
 ]

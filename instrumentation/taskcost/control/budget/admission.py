@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import gc
 import itertools
-import time
 from typing import TYPE_CHECKING
 
 from taskcost.control.budget import trips
 from taskcost.control.budget.books import Book, process
 from taskcost.control.budget.estimate import Estimate
 from taskcost.control.budget.figures import TASK, Guard, Quote
-from taskcost.control.budget.hold import CallHold, Grant, Hold, ToolHold, caller_holds, count_in
-from taskcost.control.budget.keepers import left_streams
+from taskcost.control.budget.hold import CallHold, Grant, Hold, ToolHold, count_in
 from taskcost.control.budget.terms import Unavailable
+from taskcost.control.budget.waiting import STALE_SECONDS, Patience
 
 if TYPE_CHECKING:
     from taskcost.context.state import Frame
     from taskcost.control.budget.account import Account
     from taskcost.metering.exchange import Request
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
-_HANDOVER_SECONDS = 0.5  # for a stream to be taken up, once the task or thread that had it has finished
 _numbers = itertools.count()
 
 
@@ -42,9 +38,7 @@ class Admission:
     _patient = True
     _tentative: tuple[Book, ...] = ()  # the outer tasks' books, which get their step back if an inner one refuses
     _blocked_at: tuple[Book, tuple[Guard, ...], Quote] | None = None
-    _ended, _deadline, _pause = -1, 0.0, _FIRST_PAUSE
-    _left: dict[str, int] | None = None
-    _left_for = 0.0
+    _patience: Patience | None = None
 
     def __init__(self, account: Account, frame: Frame, request: Request | None, nanos: int) -> None:
         self.account, self.frame, self.request = account, frame, request
@@ -101,21 +95,12 @@ class Admission:
         return True
 
     def pause(self, may_block: bool, on_thread: bool) -> float:
-        """How long to sleep before the next attempt. A caller that cannot wait makes do with what is free."""
+        """How long to sleep before the next attempt."""
         assert self._blocked_at
-        book, now = self._blocked_at[0], time.monotonic()
-        if book.state.ended != self._ended:
-            self._ended, self._deadline = book.state.ended, now + self.account.wait
-        if may_block and now < self._deadline and not caller_holds(book, on_thread) and not self._waits_in_vain(book):
-            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-            return self._pause
-        if self.account.entry.collected_at != self._ended:
-            # A stream that was dropped unclosed sits in a reference cycle, and keeps its hold until that is collected.
-            self.account.entry.collected_at = self._ended
-            gc.collect()
-        else:
-            self._patient = False
-        return 0
+        patience = self._patience = self._patience or Patience(self.account, self.grants)
+        seconds = patience.pause(self._blocked_at[0], may_block, on_thread)
+        self._patient = patience.lasts
+        return seconds
 
     def hold(self, on_thread: bool) -> Hold:
         for book in self._tentative:
@@ -158,12 +143,6 @@ class Admission:
             self.is_rough = True
         return verdict is not None
 
-    def _waits_in_vain(self, book: Book) -> bool:
-        """Pauses are summed, as the clock also runs while a blocked event loop keeps a reader from starting."""
-        before, self._left = self._left, left_streams(book)
-        self._left_for = self._left_for + self._pause if before and before == self._left else 0
-        return self._left_for > _HANDOVER_SECONDS
-
     def _refuse_if_tripped(self, asked: Quote) -> None:
         """A loop that ignores a trip must not fill the store with its attempts, nor crowd an outer task."""
         for seat, path in self.account.seats:
@@ -177,7 +156,7 @@ class Admission:
 
     def _still_blocked(self, book: Book, path: tuple[Guard, ...], asked: Quote) -> bool:
         try:
-            return book.judge(path, asked, stale=_LONGEST_PAUSE / 2).answer == "wait"
+            return book.judge(path, asked, STALE_SECONDS).answer == "wait"
         except Unavailable:
             return False
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Sequence
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from taskcost import faults
@@ -15,6 +13,7 @@ from taskcost.control.budget.figures import TASK, Guard, Verdict
 from taskcost.control.budget.keepers import Keeper, Progress
 from taskcost.control.budget.rules import FIRST_ALLOWANCE, requoted
 from taskcost.control.budget.terms import Unavailable
+from taskcost.control.budget.waiting import STALE_SECONDS, Patience, note_as_callers
 from taskcost.metering.estimate import likely_input_tokens
 from taskcost.metering.parts import CHARACTERS_PER_TOKEN
 from taskcost_semconv import attributes as names
@@ -23,6 +22,10 @@ if TYPE_CHECKING:
     from taskcost.control.budget.admission import Admission
 
 _LOWERED_TO = names.CONTROL + "budget.lowered_to"
+_NO_ROOM = (
+    "the stream has outgrown its allowance, and could not wait for the calls in flight that hold the rest of the "
+    "budget: close other streams first, use the async client on an event loop, or state an output limit"
+)
 
 
 class Tally:
@@ -56,8 +59,13 @@ class Hold:
     def __init__(self, tallies: Sequence[Tally]) -> None:
         self._tallies = tallies
 
-    def extend(self, output_tokens: int) -> None:
-        """Raises `stream_allowance`, or raises BudgetExceeded, upon which the stream is cut."""
+    def extend(self, output_tokens: int) -> bool:
+        """Raises `stream_allowance`, or BudgetExceeded, upon which the stream is cut. False where it must `wait`."""
+        return True
+
+    def wait(self, output_tokens: int, may_block: bool, on_thread: bool) -> float | None:
+        """Like `extend`, but returns how long to sleep before asking again, and None once the stream may go on."""
+        return None
 
     def pass_to_caller(self, progress: Progress) -> None:
         """The calling code now has the call's stream in hand."""
@@ -92,36 +100,9 @@ class ToolHold(Hold):
         self.settle(0, 0, {})
 
 
-# The grants of the caller's own open holds: those of its context, which its children inherit, and of its thread.
-_in_context: ContextVar[tuple[list[Grant], ...]] = ContextVar("taskcost.holds", default=())
-
-
-class _InThread(threading.local):
-    def __init__(self) -> None:
-        self.holds: list[list[Grant]] = [[]]
-
-
-_in_thread = _InThread()
-
-
-def _own(grants: list[Grant], on_thread: bool) -> None:
-    earlier = _in_context.get()
-    _in_context.set((*filter(None, earlier), grants) if any(earlier) else (grants,))
-    if on_thread:
-        holds = _in_thread.holds
-        if holds[-1]:
-            holds[:] = *filter(None, holds), grants
-        else:
-            holds[-1] = grants
-
-
-def caller_holds(book: Book, on_thread: bool) -> bool:
-    own = (*_in_context.get(), *(_in_thread.holds if on_thread else ()))
-    return any(held_in is book for grants in own for held_in, _, _ in tuple(grants))
-
-
 class CallHold(Hold):
     _lowered: Grant | None = None
+    _stalled: tuple[Book, Patience] | None = None
     # The nanos and tokens that each book was charged beyond an estimate.
     _prepaid: Sequence[tuple[Grant, int, int]] = ()
 
@@ -136,29 +117,43 @@ class CallHold(Hold):
             for grant in grants:  # each book was asked for no more than the one before it gave
                 if grant[2].dimension:
                     self._lowered, self.output_limit = grant, grant[2].output
-        _own(grants, on_thread)
+        note_as_callers(grants, on_thread)
 
     def pass_to_caller(self, progress: Progress) -> None:
         self._keeper = Keeper(self._id, progress)
-        _own(self._grants, on_thread=not trips.running_loop())
+        note_as_callers(self._grants, on_thread=not trips.running_loop())
 
-    def extend(self, output_tokens: int) -> None:
-        answers, allowed = self._quote.answers, []
-        self.stream_allowance = None
+    def extend(self, output_tokens: int) -> bool:
+        answers, allowed, stalled = self._quote.answers, [], self._stalled
+        allowance, self.stream_allowance, self._stalled = self.stream_allowance, None, None
+        grow = "grow", self._id, -(-output_tokens // answers), not stalled or stalled[1].lasts
         self._tighten()
         for index, (book, path, _) in enumerate(self._grants):
             try:
-                verdict = book.here().ask(("grow", self._id, -(-output_tokens // answers)))
+                verdict = book.here().ask(grow)
             except Unavailable as error:
                 if any(guard.refuses for guard in path):
                     raise trips.refusal(self._account, self._frame, book, TASK, *error.args) from None
                 continue
             if verdict.answer == "no":
-                cause = "the stream was cut at the ceiling"
+                cause = _NO_ROOM if verdict.dimension == "busy" else "the stream was cut at the ceiling"
                 raise trips.refusal(self._account, self._frame, book, verdict.key, verdict.dimension, cause)
+            if verdict.answer == "wait":
+                self.stream_allowance, self._stalled = allowance, (book, Patience(self._account, self._grants))
+                return False
             self._grants[index] = book, path, verdict
             allowed.append(answers * verdict.output)
         self.stream_allowance = min(allowed, default=None)
+        return True
+
+    def wait(self, output_tokens: int, may_block: bool, on_thread: bool) -> float | None:
+        assert self._stalled
+        (book, patience), produced = self._stalled, -(-output_tokens // self._quote.answers)
+        with contextlib.suppress(Unavailable):  # which `extend` meets too
+            verdict = book.read(lambda state: state.judge_growth(self._id, produced), STALE_SECONDS)
+            if verdict.answer == "wait" and patience.lasts:
+                return patience.pause(book, may_block, on_thread)
+        return None if self.extend(output_tokens) else 0
 
     def settle(self, nanos: int, tokens: int, attributes: dict[str, Any], truncated: bool = False) -> Exception | None:
         try:
@@ -187,8 +182,12 @@ class CallHold(Hold):
         if not truncated:
             return None
         book, _, verdict = by
-        book.post(("trip", verdict.key, verdict.dimension))
-        cause = f"the reply was cut short at the {self.output_limit:,} output tokens that were left"
+        cause = f"the reply was cut short at the {self.output_limit:,} output tokens that "
+        if verdict.dimension == "busy":
+            cause += "calls in flight left free: close open streams first, or use the async client on an event loop"
+        else:
+            cause += "were left"
+            book.post(("trip", verdict.key, verdict.dimension))
         return trips.refusal(self._account, self._frame, book, verdict.key, verdict.dimension, cause)
 
     def _charge(self, nanos: int, tokens: int, attributes: dict[str, Any]) -> None:

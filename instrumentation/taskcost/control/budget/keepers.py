@@ -40,10 +40,13 @@ _keepers: weakref.WeakValueDictionary[str, Keeper] = weakref.WeakValueDictionary
 
 
 def left_streams(book: Book) -> dict[str, int] | None:
-    """How far each was read, where all of this process's holds in the book are streams that nobody has in hand."""
+    """How far each was read, where all of this process's holds in the book are streams that nobody has in hand.
+
+    Streams that wait for room are passed over, as they free none.
+    """
     left = {}
     for hold_id in tuple(book.state.holds):
-        if hold_id.startswith(process.id):
+        if hold_id.startswith(process.id) and hold_id not in book.state.stalled:
             keeper = _keepers.get(hold_id)
             if keeper is None or (read := keeper.left_at()) is None:
                 return None

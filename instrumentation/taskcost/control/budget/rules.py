@@ -6,7 +6,7 @@ log of moves. A move is `(method name, *arguments)`, and may have been through J
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,11 +69,22 @@ class _Held:
 
 
 class State:
-    __slots__ = ("_limited", "balances", "claimed", "dearest_nanos", "dearest_tokens", "ended", "holds", "lessons")
+    __slots__ = (
+        "_limited",
+        "balances",
+        "claimed",
+        "dearest_nanos",
+        "dearest_tokens",
+        "ended",
+        "holds",
+        "lessons",
+        "stalled",
+    )
 
     def __init__(self) -> None:
         self.balances: dict[str, Balance] = {}
         self.holds: dict[str, _Held] = {}
+        self.stalled: dict[str, str] = {}  # streams that wait for more room, and the balance in which each does
         self.lessons: dict[str | None, Lesson] = {}
         self.dearest_nanos = self.dearest_tokens = 0  # the most of any one call
         self.claimed: tuple[str, ...] = ()
@@ -149,7 +160,8 @@ class State:
                 elif fits < lesson.least_output(quote, wanted):
                     watched = watched or (key, short)
             if balance.tripped or balance.steps >= balance.max_steps:
-                if not balance.tripped and balance.steps - self._tentative_steps(key) < balance.max_steps:
+                tentative = sum(held.tentative for _, held in self._holds_in(key))
+                if not balance.tripped and balance.steps - tentative < balance.max_steps:
                     return Verdict("wait") if patient else Verdict("no", 0, key, "busy")
                 return Verdict("no", 0, key, balance.tripped or "steps")
             if not priced and balance.max_nanos < NO_CEILING:
@@ -173,12 +185,15 @@ class State:
                     crowded = _fit(spare_nanos - hidden_nanos, spare_tokens - hidden_tokens, rate, answers)[0] < wanted
             if fits < free:
                 free, short_free = fits, (key, short)
+        if self.stalled and rate and patient and any(guard[0] in self.stalled.values() for guard in path):
+            return Verdict("wait")  # room goes first to an answer that is being paid for
         if free < alone or crowded:
             if patient:
                 return Verdict("wait")
             if free < lesson.least_output(quote, wanted):
                 return Verdict("no", 0, short_free[0], "busy")
-            alone, short_alone = free, short_free
+            if free < alone:
+                alone, short_alone = free, (short_free[0], "busy")
         key, short = short_alone
         nanos += hidden_nanos + alone * rate
         return from_fields(Verdict, ("go", alone, key, short, watched, nanos, tokens + hidden_tokens + alone * answers))
@@ -187,27 +202,47 @@ class State:
         balances = (self.balances.get(guard[0]) for guard in path if guard[4] != LIFTED)
         return any(balance and balance.tripped for balance in balances)
 
-    def grow(self, hold_id: str, produced: int) -> Verdict:
-        """Hold more for a stream that has passed its allowance: twice what it has produced, or all that is free."""
+    def grow(self, hold_id: str, produced: int, patient: bool) -> Verdict:
+        """Hold more for a stream that has passed its allowance."""
+        verdict = self.judge_growth(hold_id, produced)
+        self.stalled.pop(hold_id, None)
+        if verdict.answer == "wait":
+            if not patient:
+                return Verdict("no", 0, verdict.key, "busy")
+            self.stalled[hold_id] = verdict.key
+        elif verdict.answer == "go":
+            held = self.holds[hold_id]
+            held.add(verdict.nanos - held.nanos, verdict.tokens - held.tokens)
+            held.output = verdict.output
+        elif verdict.dimension != "store":
+            self.trip(verdict.key, verdict.dimension)
+        return verdict
+
+    def judge_growth(self, hold_id: str, produced: int) -> Verdict:
+        """Twice what it has produced, or all that is free. It waits for holds that may yet prove larger than needed."""
         held = self.holds.get(hold_id)
         if held is None or held.lapsed:
             return Verdict("no", 0, TASK, "store")
         rate, answers = held.quote[3:5]
-        more = 2 * produced - held.output
+        needed, more, waits = produced - held.output, 2 * produced - held.output, None
         for key, _, _, _, mode in held.path:
-            if mode != LIFTED:
-                balance = self.balances[key]
-                spare_nanos = balance.max_nanos - balance.nanos - balance.held_nanos if rate else 0
-                fits, short = _fit(
-                    spare_nanos, balance.max_tokens - balance.tokens - balance.held_tokens, rate, answers
-                )
-                if balance.tripped or held.output + fits < produced:
-                    self.trip(key, short)
-                    return Verdict("no", 0, key, balance.tripped)
-                more = min(more, fits)
-        held.output += more
-        held.add(more * rate, more * answers)
-        return Verdict("go", held.output, nanos=held.nanos, tokens=held.tokens)
+            if mode == LIFTED:
+                continue
+            balance = self.balances[key]
+            if balance.tripped:
+                return Verdict("no", 0, key, balance.tripped)
+            spare_nanos = balance.max_nanos - balance.nanos - balance.held_nanos if rate else 0
+            spare_tokens = balance.max_tokens - balance.tokens - balance.held_tokens
+            more = min(more, fits := _fit(spare_nanos, spare_tokens, rate, answers)[0])
+            if fits < needed:
+                others = [other for name, other in self._holds_in(key) if name != hold_id and name not in self.stalled]
+                spare_nanos += sum(other.nanos for other in others)
+                fits, short = _fit(spare_nanos, spare_tokens + sum(other.tokens for other in others), rate, answers)
+                if fits < needed:
+                    return Verdict("no", 0, key, short)
+                waits = waits or Verdict("wait", 0, key)
+        nanos, tokens = held.nanos + more * rate, held.tokens + more * answers
+        return waits or Verdict("go", held.output + more, nanos=nanos, tokens=tokens)
 
     def confirm(self, hold_id: str) -> None:
         """Every book has agreed to a tentative hold. A tool is paid for now."""
@@ -232,7 +267,7 @@ class State:
             self.ended += 1
             self.charge(held.path, nanos - held.nanos, 0, tokens - held.tokens)
         else:
-            self._end(held, nanos, tokens)
+            self._end(hold_id, held, nanos, tokens)
         if output is not None:
             self._learn(held.quote, nanos, tokens, output)
 
@@ -247,7 +282,7 @@ class State:
         held = self.holds.get(hold_id)
         if held and not held.lapsed:
             held.lapsed = True
-            self._end(held, held.nanos, held.tokens)
+            self._end(hold_id, held, held.nanos, held.tokens)
 
     def charge(self, path: Sequence[Guard], nanos: int, steps: int, tokens: int) -> None:
         for guard in path:
@@ -273,9 +308,10 @@ class State:
         balance.nanos, balance.steps = max(balance.nanos, nanos), max(balance.steps, steps)
         balance.tokens, balance.tripped = max(balance.tokens, tokens), balance.tripped or tripped
 
-    def _tentative_steps(self, key: str) -> int:
-        paths = (held.path for held in self.holds.values() if held.tentative and not held.lapsed)
-        return sum(guard[0] == key for path in paths for guard in path)
+    def _holds_in(self, key: str) -> Iterator[tuple[str, _Held]]:
+        for hold_id, held in self.holds.items():
+            if not held.lapsed and any(guard[0] == key for guard in held.path):
+                yield hold_id, held
 
     def _grant(
         self,
@@ -297,8 +333,10 @@ class State:
             balance.held_nanos += nanos
             balance.held_tokens += tokens
 
-    def _end(self, held: _Held, nanos: int, tokens: int) -> None:
+    def _end(self, hold_id: str, held: _Held, nanos: int, tokens: int) -> None:
         self.ended += 1
+        if self.stalled:
+            self.stalled.pop(hold_id, None)
         for balance in held.balances:
             balance.nanos += nanos
             balance.tokens += tokens
