@@ -9,13 +9,12 @@ from operator import ne
 from typing import TYPE_CHECKING, Any
 
 from taskcost.metering.exchange import Fields, Request, fields
+from taskcost.metering.images import ImageRule, image_rule
 from taskcost.metering.parts import Part, walk
 
 if TYPE_CHECKING:
     from taskcost.context.state import Run
 
-# An image is scaled down before it is counted. gpt-4o-mini counts 33 times the tokens, at a 33rd of the price.
-_MOST_IMAGE_TOKENS, _MOST_MINI_IMAGE_TOKENS = 5000, 48_200
 # What a provider wraps around a request, and adds as instructions on tools or a schema.
 _PER_REQUEST, _PER_TOOLBOX = 64, 800
 _TOOLBOX_KEYS = frozenset({"tools", "functions", "toolConfig", "response_format", "output_config", "output_format"})
@@ -30,7 +29,7 @@ class Settings:
     turns_key: str  # empty where it has no array of turns
     tools: Part | None
     overhead: int
-    per_image: int
+    images: ImageRule
 
 
 @dataclass(slots=True, eq=False)
@@ -100,8 +99,11 @@ def _grown(body: Fields, earlier: Content) -> Content | None:
         gone, old = walk(old[kept:]), old[:kept]
         if gone.traits & ~new.traits:  # the turns that are left may or may not have them
             return None
-        characters, dropped = characters - gone.characters, gone.most_tokens + settings.per_image * len(gone.images)
-    added = new.most_tokens + settings.per_image * len(new.images)
+        characters, dropped = (
+            characters - gone.characters,
+            gone.most_tokens + settings.images.most_tokens * len(gone.images),
+        )
+    added = new.most_tokens + settings.images.most_tokens * len(new.images)
     most, traits = earlier.most_tokens + added - dropped, earlier.traits | new.traits
     known = earlier.counted and earlier.counted + loaded_tokens(settings, new.texts)
     return Content(settings, old + new.copy, traits, characters, most, new, added, dropped, known, earlier.tariff)
@@ -127,14 +129,14 @@ def _whole(request: Request) -> Content:
             key, turns, copy[name] = name, copy[name], None
             break
     overhead = _PER_REQUEST if _TOOLBOX_KEYS.isdisjoint(body) else _PER_REQUEST + _PER_TOOLBOX
-    per_image = _MOST_MINI_IMAGE_TOKENS if "4o-mini" in (request.model or "") else _MOST_IMAGE_TOKENS
-    most = overhead + part.most_tokens + per_image * len(part.images)
-    content = Content(Settings(copy, key, tools, overhead, per_image), turns, part.traits, part.characters, most, part)
+    images = image_rule(request.model)
+    most = overhead + part.most_tokens + images.most_tokens * len(part.images)
+    content = Content(Settings(copy, key, tools, overhead, images), turns, part.traits, part.characters, most, part)
     if tools:
         copy["tools"] = tools.copy
         content.traits |= tools.traits
         content.characters += tools.characters
-        content.most_tokens += tools.most_tokens + per_image * len(tools.images)
+        content.most_tokens += tools.most_tokens + images.most_tokens * len(tools.images)
     return content
 
 

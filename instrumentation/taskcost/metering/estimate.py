@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from taskcost.metering.content import REMEMBERED_TOOLBOXES, Content, content_of, loaded_tokens
 from taskcost.metering.exchange import Request
-from taskcost.metering.parts import CHARACTERS_PER_TOKEN, PER_PART, Part, utf8, walk
+from taskcost.metering.images import Image, ImageRule
+from taskcost.metering.parts import CHARACTERS_PER_TOKEN, IMAGES, PER_PART, Part, utf8, walk
 
 if TYPE_CHECKING:
     from taskcost.context.state import Run
@@ -27,24 +28,26 @@ def likely_input_tokens(request: Request, run: Run | None = None) -> int:
 
 def cautious_input_tokens(content: Content, earlier: Content | None = None) -> int:
     """Slower than `most_tokens`, and closer. What an earlier request also held is taken at its provider's count."""
-    settings = content.settings
+    settings, rule = content.settings, content.settings.images
     if content.earlier_count and not content.dropped_tokens:
-        return content.earlier_count + _tokens_of(*_pieces(content.walked), settings.per_image)
-    # Tools are many small pieces that seldom change, so they are neither compared nor read again.
-    same_tools = not earlier or earlier.settings.tools is settings.tools
-    tool_length, tool_tokens = _size_of_tools(settings.tools if same_tools else None, settings.per_image)
-    known, (texts, images) = settings.overhead + tool_tokens, _all_pieces(content, not same_tools)
+        return content.earlier_count + _tokens_of(*_pieces(content.walked), rule)
+    texts, images = _pieces_but_tools(content)
+    tool_length, tool_tokens = _size_of_tools(settings.tools, rule)
     if earlier and settings.overhead <= earlier.settings.overhead:
-        before, earlier_images = _all_pieces(earlier, not same_tools)
-        added = _beyond(texts, before)
-        if 2 * (_length(texts) - _length(added)) + tool_length > _length(before):  # most of it is still there
-            known = earlier.counted + loaded_tokens(settings, added)
-            texts, images = added, _beyond(images, earlier_images)
-    return known + _tokens_of(texts, images, settings.per_image)
+        before, earlier_images = _pieces_but_tools(earlier)
+        tool_texts, tool_images = _changed_tools(settings.tools, earlier.settings.tools)
+        added = _beyond(texts, before) + tool_texts
+        kept = _length(texts) + tool_length - _length(added)
+        if 2 * kept > _length(before) + _size_of_tools(earlier.settings.tools, rule)[0]:  # most of it is still there
+            new_images = _beyond(images, earlier_images) + tool_images
+            return earlier.counted + loaded_tokens(settings, added) + _tokens_of(added, new_images, rule)
+    return settings.overhead + tool_tokens + _tokens_of(texts, images, rule)
 
 
 def is_surely_covered(tokens: int, content: Content, earlier: Content | None) -> bool:
     """Whether `cautious_input_tokens` must come to this many. It reads no text, and says no where it cannot tell."""
+    if content.traits & IMAGES and content.settings.images.keeps_size:
+        return False
     if tokens > _LEAST_PER_BYTE * content.most_tokens and (content.dropped_tokens or not content.earlier_count):
         return False
     if not earlier:
@@ -84,32 +87,37 @@ def cautious_tokens(text: str) -> int:
     return len(classes) - letters - after_space + unwordlike + (4 * letters + 6 * runs + 9) // 10
 
 
-def _pieces(*parts: Part) -> tuple[list[str], list[Any]]:
-    """Their strings and their images."""
-    texts: list[str] = []
-    for part in parts:
-        texts += *part.texts, *map(str, part.keys), *part.numbers
-    return texts, [image for part in parts for image in part.images]
+def _pieces(part: Part) -> tuple[list[str], list[Image]]:
+    return [*part.texts, *map(str, part.keys), *part.numbers], part.images
 
 
-def _all_pieces(content: Content, with_tools: bool) -> tuple[list[str], list[Any]]:
-    settings, part = content.settings, content.walked
-    if not content.is_whole:
-        part = walk([{**settings.copy, "tools": None} if settings.tools else settings.copy, content.turns])
-    return _pieces(part, settings.tools) if with_tools and settings.tools else _pieces(part)
+def _pieces_but_tools(content: Content) -> tuple[list[str], list[Image]]:
+    """Tools are many small pieces that seldom change, so they are not compared or read with the rest."""
+    settings = content.settings
+    if content.is_whole:
+        return _pieces(content.walked)
+    return _pieces(walk([{**settings.copy, "tools": None} if settings.tools else settings.copy, content.turns]))
+
+
+def _changed_tools(tools: Part | None, earlier: Part | None) -> tuple[list[str], list[Image]]:
+    """Each is new as a whole, since one flag can decide whether its provider counts it."""
+    if not tools or tools is earlier:
+        return [], []
+    known = set(map(repr, (earlier and earlier.copy) or ()))
+    return _pieces(walk([tool for tool in tools.copy or () if repr(tool) not in known]))
 
 
 @functools.lru_cache(REMEMBERED_TOOLBOXES)
-def _size_of_tools(tools: Part | None, per_image: int) -> tuple[int, int]:
+def _size_of_tools(tools: Part | None, rule: ImageRule) -> tuple[int, int]:
     """In characters, and in cautious tokens."""
     if not tools:
         return 0, 0
     texts, images = _pieces(tools)
-    return _length(texts), _tokens_of(texts, images, per_image) + 1  # and the break that joins them to the rest
+    return _length(texts), _tokens_of(texts, images, rule) + 1  # and the break that joins them to the rest
 
 
-def _tokens_of(texts: list[str], images: list[Any], per_image: int) -> int:
-    return cautious_tokens("\n".join(texts)) + (PER_PART - 1) * len(texts) + per_image * len(images)
+def _tokens_of(texts: list[str], images: list[Image], rule: ImageRule) -> int:
+    return cautious_tokens("\n".join(texts)) + (PER_PART - 1) * len(texts) + sum(map(rule.tokens_of, images))
 
 
 def _beyond(pieces: list[Any], earlier: list[Any]) -> list[Any]:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 from taskcost.metering.exchange import fields, is_array
+from taskcost.metering.images import Image
 
 CHARACTERS_PER_TOKEN = 4
 PER_PART = 3  # the tokens that a provider wraps around each value
 
 # A part's traits, as bits. UNSEEN is input with no bound: a document, a recording, or an iterator, which is not read.
-UNSEEN, CACHED, CACHED_LONG = 1, 2, 4
+UNSEEN, CACHED, CACHED_LONG, IMAGES = 1, 2, 4, 8
 
 _CACHE_MARKERS = frozenset({"cache_control", "cachePoint"})
 _LONG_LIFETIMES = frozenset({"1h", "12h"})
 _MEDIA_KEYS = frozenset({"data", "url", "image_url", "file_data", "bytes"})
+# A tool's arguments and results in JSON, which the model reads as text whatever their shape. So is a named "input".
+_FREE_FORM_KEYS = frozenset({"args", "arguments", "response", "json"})
 _TELLING_KEYS = _CACHE_MARKERS | _MEDIA_KEYS | {"ttl"}
 _LIKELY_MEDIA_CHARACTERS = 1000 * CHARACTERS_PER_TOKEN
 
@@ -31,7 +35,7 @@ class Part:
     keys: list[Any]
     distinct_keys: set[Any]
     numbers: list[str]
-    images: list[Any]
+    images: list[Image]
     traits: int
     characters: int
     most_tokens: int  # but for the images: one for each byte of UTF-8, which no tokenizer exceeds
@@ -48,12 +52,14 @@ def walk(root: list[Any] | dict[Any, Any]) -> Part:
         copy, traits = None, UNSEEN
     values = len(texts) + len(objects) + len(others) - 1
     keys, media = [*chain.from_iterable(objects)], 0
-    images: list[Any] = []
+    images: list[Image] = []
     numbers: list[str] = []
     if not _TELLING_KEYS.isdisjoint(distinct := set(keys)):
         traits |= _cache_traits(objects, distinct)
         if not _MEDIA_KEYS.isdisjoint(distinct) and (media := _take_media(objects, texts, images)) > len(images):
             traits |= UNSEEN
+        if images:
+            traits |= IMAGES
     for other in others:
         if other is not None:
             if isinstance(other, (int, float)):
@@ -111,17 +117,39 @@ def _cache_traits(objects: list[Any], keys: set[Any]) -> int:
     return (0 if _CACHE_MARKERS.isdisjoint(keys) else CACHED) | (CACHED_LONG if is_long else 0)
 
 
-def _take_media(objects: list[Any], texts: list[str], images: list[Any]) -> int:
+def _take_media(objects: list[Any], texts: list[str], images: list[Image]) -> int:
     """Takes inline media out of `texts`, and puts the images in `images`. Returns how many there are of all kinds."""
-    others: list[Any] = []
-    for part in objects:
-        for key in _MEDIA_KEYS.intersection(part):
-            media_type = _media_type(part, key)
-            if media_type is not None:
-                (images if media_type.startswith("image") else others).append(part[key])
-    taken = {id(media) for media in (*images, *others)}
-    texts[:] = [text for text in texts if id(text) not in taken]
-    return len(images) + len(others)
+    found = [
+        (part, part[key], media_type)
+        for part in objects
+        for key in _MEDIA_KEYS.intersection(part)
+        if (media_type := _media_type(part, key)) is not None
+    ]
+    if not found:
+        return 0
+    as_text = _free_form_ids(objects)
+    found = [media for media in found if id(media[0]) not in as_text]
+    images += (Image(data, str(part.get("detail"))) for part, data, kind in found if kind.startswith("image"))
+    to_take, kept = Counter(id(data) for _, data, _ in found), []
+    for text in texts:  # one string can be both an image and a tool's result
+        if to_take.get(id(text)):
+            to_take[id(text)] -= 1
+        else:
+            kept.append(text)
+    texts[:] = kept
+    return len(found)
+
+
+def _free_form_ids(objects: list[Any]) -> set[int]:
+    """Of the objects and arrays in a tool's arguments or result."""
+    pending = [part[key] for part in objects for key in _FREE_FORM_KEYS.intersection(part)]
+    pending += [part["input"] for part in objects if "name" in part and "input" in part]
+    ids: set[int] = set()
+    while pending:
+        if type(node := pending.pop()) in (dict, list, tuple) and id(node) not in ids:
+            ids.add(id(node))
+            pending += node.values() if type(node) is dict else node
+    return ids
 
 
 def _media_type(part: Mapping[str, Any], key: str) -> str | None:

@@ -51,8 +51,11 @@ _SENT = (
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of", "thinking", "config"),
     *("service_tier", "speed", "inference_geo", "previous_response_id", "conversation", "data_sources", "background"),
     *("generation_config", "previous_interaction_id", "stream_options", "modalities", "response_modalities"),
-    *("serviceTier", "performanceConfig", "guardrailConfig"),
+    *("serviceTier", "performanceConfig", "guardrailConfig", "text", "text_format", "output_config", "output_format"),
+    *("cache_control", "prompt_cache_options", "plugins", "search_parameters", "cached_content", "context_management"),
 )
+# Other providers' ways to add input, which litellm takes beside OpenAI's arguments.
+_HIDING_ARGUMENTS = ("cached_content", "context_management", "mcp_servers", "container")
 
 
 def describe(api: Api, given: Fields) -> Request:
@@ -76,9 +79,29 @@ def describe(api: Api, given: Fields) -> Request:
         location = text(given.get("vertex_location") or litellm.vertex_location)
         is_claude = "claude" in (model or "") and location != "global"
         region = location if is_claude else google_apis.priced_region(location, model)
-    body = {key: given[key] for key in _SENT if given.get(key) is not None}
+    body = _body(given)
     tier = converse_tier(body) if provider == "aws.bedrock" else None
     return Request(api, provider, model, body, bool(given.get("stream")), tier, region, assumed)
+
+
+def _body(given: Fields) -> Fields:
+    """What litellm will send, as far as it bears on the bill."""
+    import litellm
+
+    body = {key: given[key] for key in _SENT if given.get(key) is not None}
+    for key in ("response_format", "text_format"):
+        if isinstance(model := body.get(key), type) and hasattr(model, "model_json_schema"):
+            body[key] = _schema_of(model)
+    if points := given.get("cache_control_injection_points"):
+        body["cache_control"] = [body.get("cache_control"), points]
+    elif given.get("enable_prompt_caching") or vars(litellm).get("enable_anthropic_prompt_caching"):
+        body["cache_control"] = [body.get("cache_control"), {"ttl": vars(litellm).get("anthropic_prompt_caching_ttl")}]
+    return {**body, **fields(given["extra_body"])} if given.get("extra_body") else body
+
+
+@lru_cache(256)
+def _schema_of(model: Any) -> Any:
+    return model.model_json_schema()
 
 
 def uses_fallbacks(given: Fields) -> bool:
@@ -166,6 +189,9 @@ class Chat(openai.Chat):
                 usage.pop("total_tokens", None)  # which may be of one chunk's counts only
             self.read(whole, reply)
             reply.final &= stopped
+
+    def hides_input(self, body: Fields) -> bool:
+        return any(map(body.get, _HIDING_ARGUMENTS)) or super().hides_input(body)
 
     def usage_request(self, request: Request) -> Fields | None:
         return super().usage_request(request) if request.provider in _REPORT_USAGE_IF_ASKED else None

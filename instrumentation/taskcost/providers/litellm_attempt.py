@@ -70,7 +70,9 @@ class Attempt(Passage):
         return describe(entry.api, given | {"stream": True} if entry.streams else given)
 
     def amend(self, changes: Fields) -> None:
-        self._given = {**self._given, **changes}
+        extra = fields(self._given.get("extra_body"))  # which is laid over the arguments
+        overlaid = {key: changes[key] for key in changes if key in extra}
+        self._given = {**self._given, **changes} | ({"extra_body": {**extra, **overlaid}} if overlaid else {})
         self.args, self.kwargs = (), self._given
 
     def receive(self) -> bool:

@@ -160,6 +160,31 @@ def test_base64_that_the_model_reads_is_text():
     assert min(bounds(request(BLOB)) + bounds(request([document]))) > 0.9 * len(BLOB)
 
 
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"functionResponse": {"name": "shot", "response": {"content": [{"mimeType": "image/png", "data": BLOB}]}}},
+        {"functionCall": {"name": "upload", "args": {"url": f"data:image/png;base64,{BLOB}"}}},
+        {"type": "tool_use", "name": "upload", "input": {"url": f"data:image/png;base64,{BLOB}"}},
+        {"toolResult": {"content": [{"json": {"file": {"type": "base64", "media_type": "image/png", "data": BLOB}}}]}},
+    ],
+)
+def test_a_picture_in_a_tools_json_is_text_even_beside_the_same_picture(part):
+    picture = {"inlineData": {"mimeType": "image/png", "data": BLOB}}
+    assert all(0.9 * len(BLOB) < bound < 1.1 * len(BLOB) for bound in bounds(request([part, picture])))
+
+
+def test_a_tool_that_is_no_longer_deferred_is_estimated_whole():
+    def deferring(defer):
+        tools = [{"name": "look_up", "description": ENGLISH, "defer_loading": defer}]
+        return request(ENGLISH * 2, tools=tools)
+
+    earlier = content_of(deferring(True), None)
+    earlier.counted = 5000
+    estimate = cautious_input_tokens(content_of(deferring(False), None, earlier), earlier)
+    assert 0 < estimate - 5000 - cautious_tokens(ENGLISH) < 100
+
+
 def test_odd_bodies_are_measured_without_harm():
     turns = iter(["Hello"])
     assert unseen(request(turns)) and list(turns) == ["Hello"]
@@ -167,6 +192,7 @@ def test_odd_bodies_are_measured_without_harm():
     endless = []
     endless += [endless, endless]
     assert unseen(request(endless))
+    assert unseen(request([{"url": "data:image/png;base64,AAAA"}, {"args": endless}]))
 
 
 def test_tools_are_estimated_until_a_provider_has_counted_them():
