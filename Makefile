@@ -1,8 +1,8 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: demo test test-oldest lint bench
+.PHONY: demo test test-oldest test-next-python lint bench
 
 demo: .venv/has-demo
 	$(BIN)/taskcost demo
@@ -14,6 +14,10 @@ test: .venv/has-dev
 test-oldest: .venv/has-dev .venv/oldest/has-pins .venv/oldest-litellm/has-pins
 	.venv/oldest/bin/pytest tests/oldest -k 'not litellm'
 	.venv/oldest-litellm/bin/pytest tests/oldest -k litellm
+
+# The processor cannot run on it yet, but applications do.
+test-next-python: .venv/has-dev .venv/next/has-sdk
+	.venv/next/bin/pytest -n auto tests/oldest tests/instrumentation/context tests/instrumentation/test_*.py
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -37,4 +41,10 @@ $(BIN)/uv:
 .venv/oldest/has-pins .venv/oldest-litellm/has-pins: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --editable . pytest hypothesis -r $(filter %.txt,$^)
+	touch $@
+
+.venv/next/has-sdk: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python python3.15 $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --editable '.[redis]' pytest pytest-xdist hypothesis \
+		aiobotocore anthropic google-genai joblib litellm openai
 	touch $@

@@ -4,8 +4,6 @@ Both get the same protobuf requests of 512 spans over loopback. MLflow keeps who
 taskcost keeps only what the measure needs, so they do different work. The first run installs MLflow in .venv/mlflow.
 """
 
-from __future__ import annotations
-
 import argparse
 import gzip
 import os

@@ -3,8 +3,6 @@
 A time is the median of three, in seconds of wall time, on a ledger of 1,000 tasks and on the full one.
 """
 
-from __future__ import annotations
-
 import argparse
 import statistics
 import tempfile

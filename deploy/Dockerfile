@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t taskcost:0.1.0 .
-FROM python:3.13-slim AS build
+FROM python:3.14-slim AS build
 RUN python -m venv /opt/taskcost
 WORKDIR /source
 COPY pyproject.toml README.md ./
@@ -9,7 +9,7 @@ COPY processor processor
 COPY demo demo
 RUN /opt/taskcost/bin/pip install --no-cache-dir '.[postgres]'
 
-FROM python:3.13-slim
+FROM python:3.14-slim
 RUN useradd --uid 10001 --create-home --home-dir /data taskcost
 COPY --from=build /opt/taskcost /opt/taskcost
 USER 10001

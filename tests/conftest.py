@@ -19,6 +19,7 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
     LANGSMITH_TRACING="false",
     HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_ETAG_TIMEOUT="300",  # long enough for a mirror, and short enough for a socket to accept
     DO_NOT_TRACK="1",
 )
 

@@ -1,7 +1,5 @@
 """Starts real servers on loopback, sends them requests, and reads what that cost them."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import json

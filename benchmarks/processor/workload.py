@@ -3,8 +3,6 @@
 One span of each kind is serialised with markers where its values go, and NumPy fills in many copies at once.
 """
 
-from __future__ import annotations
-
 import struct
 import time
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Runs the demo through a processor of its own, on a ledger of its own."""
 
-from __future__ import annotations
-
 import argparse
 import asyncio
 import contextlib

@@ -1,7 +1,5 @@
 """The agent, written as a user would write one. Nothing here knows that the provider is simulated."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable

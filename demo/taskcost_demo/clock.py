@@ -1,7 +1,5 @@
 """Simulated time, so that six days of tickets pass in seconds. Each ticket has a clock, which its work moves on."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from unittest import mock

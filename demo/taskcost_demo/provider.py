@@ -1,7 +1,5 @@
 """A simulated Anthropic and OpenAI on loopback. It speaks their wire formats, with made-up answers and usage."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import json

@@ -1,7 +1,5 @@
 """Runs some days' tickets through one variant of the agent, with the helpdesk's verdict on each."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 

@@ -1,7 +1,5 @@
 """The simulated tickets, and the hidden facts that decide how each one goes. The same seed gives the same week."""
 
-from __future__ import annotations
-
 import random
 from typing import NamedTuple
 

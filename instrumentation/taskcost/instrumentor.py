@@ -1,7 +1,5 @@
 """Switches metering on and off."""
 
-from __future__ import annotations
-
 import threading
 from typing import Any
 

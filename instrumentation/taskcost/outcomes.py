@@ -1,7 +1,5 @@
 """Verdicts on tasks, from any process at any time."""
 
-from __future__ import annotations
-
 from datetime import datetime
 from decimal import Decimal
 
@@ -11,7 +9,7 @@ from taskcost_semconv import attributes as names
 from taskcost_semconv.money import to_nanos, to_usd
 from taskcost_semconv.times import to_ns, to_rfc3339
 
-Moment = datetime | str | float
+type Moment = datetime | str | float
 
 
 def outcome(

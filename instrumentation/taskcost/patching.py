@@ -1,7 +1,5 @@
 """Wraps functions of other packages when those are imported, and never imports one itself."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterable
 from importlib.util import find_spec
@@ -67,7 +65,7 @@ def _apply(module: ModuleType) -> None:
 def _wrap(module: ModuleType, patch: Patch) -> None:
     try:
         owner, attribute, original = wrapt.resolve_path(module, patch.name)
-    except (AttributeError, LookupError):
+    except AttributeError, LookupError:
         _warn_of_moved(patch, f"{patch.module}.{patch.name}")
         return
     wrapper = wrapt.FunctionWrapper(original, patch.wrapper, enabled=is_active)

@@ -1,7 +1,5 @@
 """A record goes two ways: as a span on the application's tracer, and to the processor whether sampled or not."""
 
-from __future__ import annotations
-
 from os import urandom
 from time import time_ns
 from typing import Any

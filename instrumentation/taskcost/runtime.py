@@ -1,7 +1,5 @@
 """What one process shares: its tracer, prices and delivery. The last two come from the environment on first use."""
 
-from __future__ import annotations
-
 import threading
 import time
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Where the processor listens, and which hosts are this machine."""
 
-from __future__ import annotations
-
 import ipaddress
 import os
 import re

@@ -1,7 +1,5 @@
 """Time zones as users name them."""
 
-from __future__ import annotations
-
 import re
 import zoneinfo
 from datetime import UTC, timedelta, timezone, tzinfo

@@ -1,7 +1,5 @@
 """What one call cost, by token kind."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from taskcost_semconv import attributes as names

@@ -27,7 +27,7 @@ def to_ns(moment: object, what: str = "the time") -> int:
             ns = round(moment * 1_000_000) * 1000
         else:
             ns = -1
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         ns = -1
     if not 0 <= ns < LATEST:
         raise ValueError(f"{what} must be a time such as 2027-01-02T15:04:05Z, from 1970 to 2115, not {moment!r:.60}")

@@ -1,7 +1,5 @@
 """What one call consumed, by token kind."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -6,7 +6,6 @@ import re
 import subprocess
 import sys
 import tomllib
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -30,10 +29,7 @@ cloud = cloud_cases.cloud
 
 @pytest.fixture(scope="module")
 def processor(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        if not find_spec("duckdb"):  # an application's environment holds only the SDK
-            patch.setattr(serving, "BIN", ROOT / ".venv" / "bin")
-        started = serving.Serving(tmp_path_factory.mktemp("versions") / "ledger.duckdb")
+    started = serving.Serving(tmp_path_factory.mktemp("versions") / "ledger.duckdb")
     yield started
     started.kill()
 

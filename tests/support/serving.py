@@ -7,13 +7,15 @@ import subprocess
 import sys
 import tempfile
 import urllib.request
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
-from support.needs import eventually, free_port
+from support.needs import ROOT, eventually, free_port
 from support.otlp import request
 
-BIN = Path(sys.executable).parent
+# An environment that holds only the SDK borrows the processor from the main one.
+BIN = Path(sys.executable).parent if find_spec("duckdb") else ROOT / ".venv" / "bin"
 
 
 def taskcost(*arguments, env=(), timeout=180, **options):

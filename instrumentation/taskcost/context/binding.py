@@ -42,7 +42,7 @@ class Binding:
             return False
         try:
             _probe.reset(self.home)
-        except (ValueError, RuntimeError):
+        except ValueError, RuntimeError:
             return False
         self.home = _probe.set(None)
         return True

@@ -1,7 +1,5 @@
 """Takes a run across a queue, a request or a process boundary."""
 
-from __future__ import annotations
-
 import json
 import math
 import sys

@@ -1,7 +1,5 @@
 """Sees a LangGraph graph stop for a person, which its caller sees only as a return value."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from taskcost.context.reasons import reason_for

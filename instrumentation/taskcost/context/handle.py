@@ -1,7 +1,5 @@
 """The application's view of the task that it is in."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping
 from typing import SupportsFloat

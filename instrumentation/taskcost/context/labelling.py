@@ -1,7 +1,5 @@
 """Puts the task on spans that other instrumentors start inside it."""
 
-from __future__ import annotations
-
 from typing import Any
 from weakref import WeakSet
 

@@ -1,7 +1,5 @@
 """Keeps a generator's work in the task that made the generator, whoever reads it."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import AsyncGenerator, Generator
 from typing import Any
@@ -14,8 +12,8 @@ from taskcost.context.threads import in_frame
 _END = object()
 
 
-def stepping_here(items: Generator[Any, None, None]) -> Generator[Any, None, None]:
-    def stepped(frame: Frame, context: Context) -> Generator[Any, None, None]:
+def stepping_here(items: Generator[Any]) -> Generator[Any]:
+    def stepped(frame: Frame, context: Context) -> Generator[Any]:
         with contextlib.closing(items):
             while True:
                 with _back_in(frame, context):
@@ -28,8 +26,8 @@ def stepping_here(items: Generator[Any, None, None]) -> Generator[Any, None, Non
     return stepped(frame, frame.trace_context()) if frame.task else items
 
 
-def stepping_here_async(items: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
-    async def stepped(frame: Frame, context: Context) -> AsyncGenerator[Any, None]:
+def stepping_here_async(items: AsyncGenerator[Any]) -> AsyncGenerator[Any]:
+    async def stepped(frame: Frame, context: Context) -> AsyncGenerator[Any]:
         # An event loop closes `items` itself, and would find it running if this did so too.
         while True:
             with _back_in(frame, context):

@@ -1,7 +1,5 @@
 """Why a run ended, from the exception that ended it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from taskcost.control.budget import BudgetExceeded

@@ -1,7 +1,5 @@
 """The record of one run, and the attempts that follow one another in a task or a branch."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """What all scopes share: they work as `with`, as `async with` and as decorators."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect
@@ -9,7 +7,7 @@ import os
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from types import FrameType, TracebackType
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 from opentelemetry import context as otel_context
 
@@ -18,8 +16,6 @@ from taskcost.context.binding import Binding
 from taskcost.context.handle import Task
 from taskcost.context.state import OUTSIDE, Frame, current_frame
 from taskcost.control.budget import BudgetExceeded, hook_finished
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 # These enter a scope for their caller, and so does a generator that one of them drives. The last is pytest's.
@@ -83,7 +79,7 @@ class Scope:
         finally:
             self.__exit__(kind, error, traceback)
 
-    def __call__(self, function: Function) -> Function:
+    def __call__[Function: Callable[..., Any]](self, function: Function) -> Function:
         if isinstance(function, type | staticmethod | classmethod) or not callable(function):
             raise TypeError(f"a scope decorates a function, not {function!r:.40}: put it below any other decorator")
         if inspect.isasyncgenfunction(function):

@@ -1,7 +1,5 @@
 """The scopes that an application draws: task, attempt, branch, tool and evaluator."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 import uuid
@@ -15,7 +13,7 @@ from taskcost import faults, patching
 from taskcost.context.handle import Task
 from taskcost.context.reasons import failure
 from taskcost.context.runs import Attempts, RunRecord
-from taskcost.context.scope import Function, Scope
+from taskcost.context.scope import Scope
 from taskcost.context.state import Frame, Run, TaskId, TaskState, checked_labels, label_text, task_id_text
 from taskcost.control.budget import Budget, Hold, narrow_account, open_account
 from taskcost.records import Record
@@ -24,7 +22,7 @@ from taskcost_semconv import attributes as names
 from taskcost_semconv.cost import Cost
 from taskcost_semconv.money import to_nanos
 
-IdFrom = str | Callable[..., TaskId | None]
+type IdFrom = str | Callable[..., TaskId | None]
 
 MAX_ATTEMPT = 1_000_000
 _TOOL_ERRORS_KEPT = 16
@@ -44,7 +42,7 @@ def task(
     attempt: int = 1,
 ) -> Scope: ...
 @overload
-def task(id: Function, /) -> Function: ...
+def task[Function: Callable[..., Any]](id: Function, /) -> Function: ...
 def task(
     id: Any = None,
     *,
@@ -74,7 +72,7 @@ def task(
 @overload
 def attempt(number: int | None = None) -> Scope: ...
 @overload
-def attempt(number: Function) -> Function: ...
+def attempt[Function: Callable[..., Any]](number: Function) -> Function: ...
 def attempt(number: Any = None) -> Any:
     """One try at the task. It is the first unless the task has done work already; each further one is a retry."""
     if callable(number):
@@ -85,7 +83,7 @@ def attempt(number: Any = None) -> Any:
 @overload
 def branch(name: str, *, budget: Budget | None = None) -> Scope: ...
 @overload
-def branch(name: Function) -> Function: ...
+def branch[Function: Callable[..., Any]](name: Function) -> Function: ...
 def branch(name: Any, *, budget: Budget | None = None) -> Any:
     """A child run, such as a sub-agent or one arm of a fan-out. Its `budget` can only narrow the task's."""
     scope = _BranchScope(_name_of(name), _checked_budget(budget))
@@ -95,7 +93,7 @@ def branch(name: Any, *, budget: Budget | None = None) -> Any:
 @overload
 def tool(name: str, *, usd: float | Decimal = 0) -> Scope: ...
 @overload
-def tool(name: Function) -> Function: ...
+def tool[Function: Callable[..., Any]](name: Function) -> Function: ...
 def tool(name: Any, *, usd: float | Decimal = 0) -> Any:
     """A tool call: one step, and `usd` of spend whether or not it succeeds."""
     scope = _ToolScope(_name_of(name), to_nanos(usd))
@@ -105,7 +103,7 @@ def tool(name: Any, *, usd: float | Decimal = 0) -> Any:
 @overload
 def evaluator() -> Scope: ...
 @overload
-def evaluator(function: Function, /) -> Function: ...
+def evaluator[Function: Callable[..., Any]](function: Function, /) -> Function: ...
 def evaluator(function: Any = None, /) -> Any:
     """Calls inside judge the task. They are part of its cost, and are shown apart."""
     scope = MarkedScope({names.CALL_ROLE: "evaluator"})
@@ -164,7 +162,7 @@ class _TaskScope(RunScope):
     ) -> None:
         self._id, self._id_from, self._labels, self._budget, self._attempt = task_id, id_from, labels, budget, attempt
 
-    def __call__(self, function: Function) -> Function:
+    def __call__[Function: Callable[..., Any]](self, function: Function) -> Function:
         if not isinstance(self._id_from, str):
             return super().__call__(function)
         scope = self._copy()

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from taskcost.control.budget import Account
     from taskcost.metering.content import Content
 
-TaskId = str | int | UUID
+type TaskId = str | int | UUID
 
 _MAX_LABEL_LENGTH = 1024
 

@@ -1,9 +1,8 @@
 """Takes the task into threads, and into each item that a thread pool is given."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -72,7 +71,7 @@ def _start_thread(start: Any, thread: threading.Thread, args: Any, kwargs: Any) 
 
     vars(thread)["run"] = run
     try:
-        with in_frame(OUTSIDE):  # from Python 3.14, a thread can start with a copy of this context
+        with in_frame(OUTSIDE):  # a thread can start with a copy of this context
             return start(*args, **kwargs)
     except RuntimeError:  # no thread was started
         restore()
@@ -82,9 +81,15 @@ def _start_thread(start: Any, thread: threading.Thread, args: Any, kwargs: Any) 
 def _submit(submit: Any, pool: object, args: Any, kwargs: Any) -> Any:
     if not args or current_frame.get() is OUTSIDE:
         return submit(*args, **kwargs)
-    work = in_this_frame(args[0])
+    # Another interpreter shares no objects with this one, and is not instrumented.
+    work = args[0] if _is_interpreter_pool(pool) else in_this_frame(args[0])
     with in_frame(OUTSIDE):  # the pool may start a worker now
         return submit(work, *args[1:], **kwargs)
+
+
+def _is_interpreter_pool(pool: object) -> bool:
+    pools = sys.modules.get("concurrent.futures.interpreter")
+    return isinstance(pool, getattr(pools, "InterpreterPoolExecutor", ()))
 
 
 def calling_back_here(wrapped: Any, owner: object, args: Any, kwargs: Any) -> Any:

@@ -1,7 +1,5 @@
 """Caches for the results of tools and of whole sub-tasks."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect
@@ -10,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from taskcost import faults
 from taskcost.context.scopes import tool
@@ -21,15 +19,14 @@ from taskcost.control.modes import ASYNC, BLOCKING, Mode, run_blocking
 from taskcost.control.similarity import Question, Similar
 from taskcost.control.stores import MemoryStore, Store
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-ScopeName = str | Callable[[], object] | None
+type ScopeName = str | Callable[[], object] | None
 
 _LONGEST_TTL = 10 * 365 * 86400
 _MOST_FLIGHTS_AWAITED = 2  # or callers of a failing service would queue up to fail one by one
 _MISS: Any = object()
 
 
-def cached_tool(
+def cached_tool[Function: Callable[..., Any]](
     name: str,
     *,
     ttl: float | timedelta,
@@ -48,7 +45,7 @@ def cached_tool(
     return _Policy("tool", name, _seconds(ttl), scope, store, ignore, wait, around=tool(name, usd=usd)).decorate
 
 
-def cached_subtask(
+def cached_subtask[Function: Callable[..., Any]](
     name: str,
     *,
     ttl: float | timedelta,
@@ -92,7 +89,7 @@ class _Policy:
     similar: Similar | None = None
     around: Callable[[Any], Any] = lambda function: function
 
-    def decorate(self, function: Function) -> Function:
+    def decorate[Function: Callable[..., Any]](self, function: Function) -> Function:
         cache = _Cache(self, function)
         if inspect.iscoroutinefunction(function):
 
@@ -256,7 +253,7 @@ class _Lookup:
         try:
             kept = values.loads(entry)
             usd, value = kept["usd"], kept["value"]
-        except (values.Unsupported, TypeError, KeyError):
+        except values.Unsupported, TypeError, KeyError:
             return _MISS
         if self._policy.fresh and not await self._mode.call(self._policy.fresh, value):
             self._result, self._refused = "stale", entry

@@ -1,10 +1,8 @@
 """Sends each kind of step to the cheapest model that can do it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from taskcost.context.state import current_frame
 from taskcost.control.budget import BudgetExceeded
@@ -12,7 +10,6 @@ from taskcost.control.events import Event, Measured
 from taskcost.control.modes import ASYNC, BLOCKING, Mode, NeedsAsync, run_blocking
 from taskcost_semconv import attributes as names
 
-T = TypeVar("T")
 Errors = type[Exception] | tuple[type[Exception], ...]
 
 # On each record made in a cascade: a JSON list of [step type, models, whether this is the top one], outermost first.
@@ -38,7 +35,7 @@ class Cascade:
         self._default = None if default is None else _ladder(default)
         self._threshold, self._escalate_on = threshold, escalate_on
 
-    def run(
+    def run[T](
         self,
         step: str,
         ask: Callable[[str], T],
@@ -54,7 +51,7 @@ class Cascade:
         answer: T = run_blocking(self._run(BLOCKING, step, ask, validate, confidence))
         return answer
 
-    async def run_async(
+    async def run_async[T](
         self,
         step: str,
         ask: Callable[[str], Awaitable[T]],
@@ -109,7 +106,7 @@ class Cascade:
                 return check
         except NeedsAsync:
             raise
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             return check
         return None
 

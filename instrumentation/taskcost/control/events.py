@@ -1,7 +1,5 @@
 """What the levers share: a record of what one did, and a measure of what a block spent."""
 
-from __future__ import annotations
-
 from taskcost.context.scopes import MarkedScope
 from taskcost.context.state import Frame, current_frame
 from taskcost.control.budget import Budget, narrow_account

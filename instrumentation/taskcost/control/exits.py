@@ -1,7 +1,5 @@
 """Tests that end a loop before its budget does. Each is true when the loop should stop, and gives the run a reason."""
 
-from __future__ import annotations
-
 import inspect
 import math
 import threading

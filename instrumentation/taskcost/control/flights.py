@@ -1,7 +1,5 @@
 """Lets one caller work out a result while the others who want it wait."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager

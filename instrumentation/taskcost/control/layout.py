@@ -1,7 +1,5 @@
 """Lays a request out with what changes least first, and marks where the provider should cache it."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re
@@ -12,7 +10,7 @@ from taskcost.control.prefixes import watch_prefixes
 from taskcost.metering.exchange import fields
 
 Api = Literal["anthropic", "openai", "openai-responses", "bedrock"]
-Block = dict[str, Any]
+type Block = dict[str, Any]
 
 _TTLS = {"anthropic": ("5m", "1h"), "bedrock": ("5m", "1h"), "openai": ("30m",), "openai-responses": ("30m",)}
 _UNMARKABLE = ("thinking", "redacted_thinking")

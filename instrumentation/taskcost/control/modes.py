@@ -3,16 +3,12 @@
 The logic waits only through a `Mode`. `BLOCKING` never suspends, so `run_blocking` needs no event loop.
 """
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import inspect
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar, cast
-
-T = TypeVar("T")
+from typing import Any, cast
 
 
 class Mode:
@@ -21,7 +17,7 @@ class Mode:
         result = function(*args, **kwargs)
         return await result if inspect.isawaitable(result) else result
 
-    async def offload(self, function: Callable[..., T], *args: Any) -> T:
+    async def offload[T](self, function: Callable[..., T], *args: Any) -> T:
         """Call code of ours that blocks."""
         return await asyncio.to_thread(function, *args)
 
@@ -48,7 +44,7 @@ class _Blocking(Mode):
             raise NeedsAsync(f"{result.__qualname__} is async and its caller is not: use run_async, or `async def`")
         return result
 
-    async def offload(self, function: Callable[..., T], *args: Any) -> T:
+    async def offload[T](self, function: Callable[..., T], *args: Any) -> T:
         return function(*args)
 
     async def sleep(self, seconds: float) -> None:
@@ -65,7 +61,7 @@ class NeedsAsync(TypeError):
 ASYNC, BLOCKING = Mode(), _Blocking()
 
 
-def run_blocking(logic: Coroutine[Any, Any, T]) -> T:
+def run_blocking[T](logic: Coroutine[Any, Any, T]) -> T:
     try:
         logic.send(None)
     except StopIteration as finished:

@@ -3,8 +3,6 @@
 Only hashes are kept, in this process, and only the part's name is recorded.
 """
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple

@@ -1,9 +1,6 @@
 """Finds an earlier question whose answer will do for this one."""
 
-from __future__ import annotations
-
 import math
-import operator
 import struct
 from array import array
 from collections.abc import Awaitable, Callable, Iterable
@@ -71,7 +68,7 @@ def nearest(similar: Similar, question: Question, shelved: list[bytes]) -> list[
     scored = {}
     for earlier in filter(None, map(_unpacked, shelved)):
         if earlier.key != question.key and len(earlier.vector) == len(question.vector):
-            score = sum(map(operator.mul, question.vector, earlier.vector))
+            score = math.sumprod(question.vector, earlier.vector)
             if score >= similar.threshold - 1e-6:  # vectors are kept in single precision
                 scored[earlier.key] = score, earlier
     return [earlier for _, earlier in sorted(scored.values(), reverse=True)[:_MOST_TRIED]]
@@ -88,14 +85,14 @@ def _unpacked(packed: bytes) -> Question | None:
         key, length = _HEAD.unpack_from(packed)
         text, vector = packed[_HEAD.size : _HEAD.size + length], packed[_HEAD.size + length :]
         return Question(key.decode(), text.decode(errors="surrogatepass"), array("f", vector))
-    except (struct.error, ValueError):
+    except struct.error, ValueError:
         return None
 
 
 async def _unless_failing(name: str, step: Awaitable[Any]) -> Any:
     try:
         return await step
-    except (BudgetExceeded, NeedsAsync):
+    except BudgetExceeded, NeedsAsync:
         raise
     except Exception as error:
         faults.warn_once(f"similar {name}", f"a cache's {name} function failed ({type(error).__name__}): it is a miss.")

@@ -1,19 +1,16 @@
 """Where cached results are kept. A store that fails behaves as an empty one."""
 
-from __future__ import annotations
-
 import threading
 import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from taskcost import faults
 from taskcost.forks import in_forked_child
 
-T = TypeVar("T")
-Release = Callable[[], object]
+type Release = Callable[[], object]
 
 _LONGEST_LIST = 256
 
@@ -161,7 +158,7 @@ class RedisStore(Store):
 
         return keep
 
-    def _tried(self, command: Callable[[], T], otherwise: T) -> T:
+    def _tried[T](self, command: Callable[[], T], otherwise: T) -> T:
         from redis.exceptions import LockError
 
         if time.monotonic() < self._resting_until:

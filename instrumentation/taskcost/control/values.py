@@ -4,8 +4,6 @@ Reading one imports nothing and calls no constructor of the application's: it on
 named tuple or pydantic model that this process has already loaded.
 """
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 import hashlib

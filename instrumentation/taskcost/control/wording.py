@@ -4,8 +4,6 @@ An embedding cannot: it puts "order 1042" nearer to "order 1043", and "Monday" n
 paraphrases to each other. The tables are English. In another language every word counts, which errs towards a miss.
 """
 
-from __future__ import annotations
-
 import re
 
 # A number or name with its inner punctuation and sign, or one symbol. Marks that only end a clause are left out.

@@ -1,7 +1,5 @@
 """Writes records as OTLP protobuf directly: building the stock message objects costs more than the rest of a call."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -27,7 +25,7 @@ class Origin(NamedTuple):
     forward: bool  # whether the application has no tracing of its own
 
 
-Encoded = tuple[bytes, bytes]  # a resource and a span
+type Encoded = tuple[bytes, bytes]  # a resource and a span
 
 
 def _varint(number: int) -> bytes:

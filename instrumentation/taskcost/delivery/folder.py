@@ -4,8 +4,6 @@ A process appends to one `.open` file and keeps it locked. Sealing renames it to
 send it. An `.open` file that can be locked has lost its owner, and is sent too.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os
@@ -97,7 +95,7 @@ class Folder:
                     contents = self.read(file, status.st_mtime_ns if name.endswith((OPEN, _ORPHANED)) else None)
                     return self._adopt(file) if name.endswith(OPEN) else file, contents
                 self._pass_over(name, "is in a newer format: it is left for a newer taskcost to send")
-        except (FileNotFoundError, BlockingIOError):
+        except FileNotFoundError, BlockingIOError:
             pass
         except OSError as error:
             if error.errno not in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):

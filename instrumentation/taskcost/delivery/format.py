@@ -4,8 +4,6 @@ An entry is a marker, a length, a checksum, a kind, a record's key and a payload
 next entry after damage.
 """
 
-from __future__ import annotations
-
 import re
 import struct
 from typing import NamedTuple

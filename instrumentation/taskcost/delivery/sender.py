@@ -3,8 +3,6 @@
 Only that thread touches the network, so no caller waits longer than it chose to.
 """
 
-from __future__ import annotations
-
 import atexit
 import os
 import threading

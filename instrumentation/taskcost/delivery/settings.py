@@ -1,7 +1,5 @@
 """Where records go, from the environment."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """This process's records until the processor has them: on disk, or in memory while the disk will not have them."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

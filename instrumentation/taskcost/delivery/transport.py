@@ -1,7 +1,5 @@
 """Posts records to the processor, and tells a refusal of the records from trouble that will pass."""
 
-from __future__ import annotations
-
 import encodings.idna  # noqa: F401  A fork while the sending thread imports this would hang the child's import of it.
 import http.client
 import ipaddress

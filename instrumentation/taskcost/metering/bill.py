@@ -1,7 +1,5 @@
 """Turns a request and its reply into the attributes of a call: who answered, what was used and what it cost."""
 
-from __future__ import annotations
-
 import json
 from functools import reduce
 from typing import Any

@@ -1,7 +1,5 @@
 """Meters a call whose HTTP response the caller reads for itself, by watching the bytes go past."""
 
-from __future__ import annotations
-
 import base64
 import json
 import re
@@ -39,7 +37,7 @@ def _read_json(call: Call, content: bytes | bytearray, read: Callable[[Any, Repl
 def _parsed(content: bytes | bytearray) -> Any:
     try:
         return json.loads(content)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

@@ -1,7 +1,5 @@
 """One model call, from the budget's leave to send it to its priced record."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any

@@ -82,7 +82,7 @@ def _grown(body: Fields, earlier: Content) -> Content | None:
     try:
         # The last turn goes first, as it is the likeliest to change: a cache marker moves on from it.
         if turns[kept - 1 : kept] != old[-1:] or turns[:kept] != old:
-            kept = next(compress(count(), map(ne, turns, old)), min(kept, len(turns)))
+            kept = next(compress(count(), map(ne, turns, old, strict=False)), min(kept, len(turns)))
             if kept < len(turns) and hasattr(turns[kept], "__pydantic_fields__"):  # it never equals its copy
                 return _grown({**body, key: walk(turns).copy}, earlier)
             if 2 * kept <= len(old):

@@ -1,14 +1,12 @@
 """What a provider adapter translates into: a request, and the reply to it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from taskcost_semconv.usage import Usage
 
-Fields = Mapping[str, Any]
+type Fields = Mapping[str, Any]
 NO_FIELDS: Fields = {}
 
 
@@ -142,7 +140,7 @@ def fields(value: Any) -> Fields:
     try:
         extra = value.__pydantic_extra__
     except AttributeError:
-        return value if isinstance(value, dict) else getattr(value, "__dict__", NO_FIELDS)
+        return value if isinstance(value, Mapping) else getattr(value, "__dict__", NO_FIELDS)
     own: Fields = value.__dict__
     return {**own, **extra} if extra else own
 

@@ -1,7 +1,5 @@
 """The most tokens that an inline image can be billed at."""
 
-from __future__ import annotations
-
 import base64
 import functools
 import io

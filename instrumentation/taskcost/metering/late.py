@@ -4,8 +4,6 @@ It may be seen many times, in many processes. Every sighting gets the same recor
 one; and a process remembers what it has charged to budgets, so that they pay once too.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections import OrderedDict, deque
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """One walk through a piece of a request's body: what it holds, and a copy to compare later requests with."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass

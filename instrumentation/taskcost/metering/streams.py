@@ -1,7 +1,5 @@
 """Reads a stream's events as they pass to the caller, and ends its call once, however the stream ends."""
 
-from __future__ import annotations
-
 import atexit
 import time
 import weakref

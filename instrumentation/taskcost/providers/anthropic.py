@@ -1,7 +1,5 @@
 """The `anthropic` package, against Anthropic, Bedrock, Vertex or Foundry. Its input count leaves out the cache."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -71,7 +69,7 @@ class Messages(Api):
         try:
             delta = event.delta
             return len(delta.text) if delta.type == "text_delta" else 0
-        except (AttributeError, TypeError):
+        except AttributeError, TypeError:
             return 0
 
     def read_event(self, event: Any, reply: Reply) -> bool:

@@ -1,7 +1,5 @@
 """Amazon Bedrock, through boto3 or aiobotocore. Every AWS call passes these patches, so the others leave at once."""
 
-from __future__ import annotations
-
 import base64
 import copy
 import json
@@ -92,7 +90,7 @@ class _Invocation(Passage):
 def _parsed(body: Any, decode: Callable[[Any], Any] | None = None) -> Fields:
     try:
         return fields(json.loads(decode(body) if decode else body))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return NO_FIELDS
 
 

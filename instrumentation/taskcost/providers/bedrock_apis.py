@@ -1,7 +1,5 @@
 """The shapes of Bedrock's runtime API. Its input count leaves out the cache, and it has no count of reasoning."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Usage that no patch sees, handed in by the application."""
 
-from __future__ import annotations
-
 import math
 from datetime import datetime
 from typing import Any

@@ -1,7 +1,5 @@
 """One request's passage through the OpenAI or Anthropic SDK: its changes, its retries, and each form of result."""
 
-from __future__ import annotations
-
 import copy
 import sys
 from contextvars import ContextVar

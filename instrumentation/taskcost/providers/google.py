@@ -3,8 +3,6 @@
 It is patched where each request leaves, so every round of automatic function calling or continuation is a call.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import AsyncIterator, Iterator

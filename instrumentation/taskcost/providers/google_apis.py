@@ -1,7 +1,5 @@
 """The shapes of Google's APIs. Input includes the cache but not tool results, and output leaves out thinking."""
 
-from __future__ import annotations
-
 import re
 from collections import OrderedDict
 from datetime import datetime

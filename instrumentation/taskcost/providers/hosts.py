@@ -1,7 +1,5 @@
 """Who bills a call, judged by the client's class and base URL. Providers have the GenAI conventions' names."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 from functools import lru_cache

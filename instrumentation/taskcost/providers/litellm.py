@@ -4,8 +4,6 @@ Each entry point is a function inside a decorator that caches and retries. The f
 so every attempt counts, a cache hit does not, and it does not matter how early the application imported the name.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import sys

@@ -1,7 +1,5 @@
 """What litellm's entry points take and give: other APIs' shapes, under its own names for providers and models."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from typing import Any

@@ -1,7 +1,5 @@
 """One attempt of litellm's to get an answer, while provider SDKs further in pass the request straight through."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Iterator

@@ -3,8 +3,6 @@
 It has a class for each API and way of reaching it, so a class is patched when its first stream is seen.
 """
 
-from __future__ import annotations
-
 import inspect
 import json
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Carries a budget's trip out through litellm, which would retry it, wrap it, and blame a deployment for it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

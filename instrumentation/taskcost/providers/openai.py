@@ -1,7 +1,6 @@
 """The `openai` package, against OpenAI, Azure or any compatible host."""
 
-from __future__ import annotations
-
+from collections.abc import Mapping
 from typing import Any
 
 from taskcost.metering.exchange import NO_FIELDS, Api, Fields, Reply, Request, Unmetered, count, fields, items, text
@@ -69,7 +68,7 @@ class Chat(_TextApi):
         try:
             (choice,) = event.choices
             return len(choice.delta.content) if event.usage is None and choice.finish_reason is None else 0
-        except (AttributeError, TypeError, ValueError):
+        except AttributeError, TypeError, ValueError:
             return 0
 
     def read_event(self, event: Any, reply: Reply) -> bool:
@@ -106,7 +105,7 @@ class Chat(_TextApi):
     def hides_input(self, body: Fields) -> bool:
         model = text(body.get("model")) or ""
         return (
-            isinstance(body.get("web_search_options"), dict)
+            isinstance(body.get("web_search_options"), Mapping)
             or any(word in model for word in ("-search-", ":online", "compound", "sonar"))
             or any(body.get(key) for key in ("data_sources", "plugins", "search_parameters"))
             or _has_server_tools(body)

@@ -1,7 +1,5 @@
 """OpenAI's endpoints for pictures and sound, where the text of a request says little of its price."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from taskcost.metering.exchange import Api, Fields, Reply, Request, count, fields, items, text

@@ -1,7 +1,5 @@
 """The `openai` package's WebSockets, which bypass its HTTP client. Each connection is recorded as an unpriced call."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from taskcost import faults

@@ -1,7 +1,5 @@
 """The `usage` object of OpenAI and of the hosts that imitate it, read by its shape, as a gateway hides the host."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

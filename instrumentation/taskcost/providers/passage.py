@@ -1,7 +1,5 @@
 """One request's way through an SDK that has no common client: admitted, amended, sent, and read or watched."""
 
-from __future__ import annotations
-
 from contextvars import ContextVar
 from typing import Any
 

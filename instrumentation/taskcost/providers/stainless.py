@@ -1,7 +1,5 @@
 """The OpenAI and Anthropic SDKs come from one generator, so every call of either passes through a `request` method."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -69,7 +67,7 @@ class StainlessSdk:
                     return None
                 kind = PollFlight if is_poll else kind
             body = given["json_data"]
-            if not isinstance(body, dict):
+            if not isinstance(body, (dict, Mapping)):
                 body = NO_FIELDS
             if extra := given["extra_json"]:
                 body = {**body, **extra}

@@ -1,7 +1,5 @@
 """Two variants, or two periods, side by side, with a verdict on the second."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What in the ledger would make the number wrong, each with its remedy."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +12,7 @@ from taskcost_processor.ledger.schema import TOKENS
 from taskcost_semconv.money import to_usd
 from taskcost_semconv.times import SECOND
 
-Finding = dict[str, Any]
+type Finding = dict[str, Any]
 
 _MOST_EXAMPLES = 10
 _FORWARDER_GRACE = 60 * SECOND

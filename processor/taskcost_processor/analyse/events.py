@@ -4,8 +4,6 @@ Millions of records say a few things between them. So they are first grouped by 
 taken apart.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -17,7 +15,7 @@ from taskcost_processor.ledger.packed import BEFORE_NAME, BEFORE_VALUE, unpack, 
 from taskcost_semconv.money import NANOS_PER_USD
 
 Sums = Counter[str]
-Key = tuple[str, ...]
+type Key = tuple[str, ...]
 
 _IN_TIME = "start_ns >= $since AND start_ns <= $last"
 # Whether a row belongs to a task presented in the period. Only the few tasks that straddle one of its ends are looked

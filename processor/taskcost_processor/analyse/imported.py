@@ -1,7 +1,5 @@
 """What a file of verdicts would add to the ledger, and which of them would count for nothing."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

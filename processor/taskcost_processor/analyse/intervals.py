@@ -1,7 +1,5 @@
 """Intervals from moments: the delta method on logarithms for ratios, and Wilson's and Newcombe's for success."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from statistics import NormalDist

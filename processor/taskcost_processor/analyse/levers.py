@@ -1,7 +1,5 @@
 """What each lever of cost control did in a period's tasks, beside how those tasks turned out."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from collections import Counter, defaultdict
@@ -15,7 +13,7 @@ from taskcost_processor.analyse.terms import IN_PERIOD, Terms
 from taskcost_processor.ledger.engine import Session
 from taskcost_semconv.money import NANOS_PER_USD, to_usd
 
-Figures = dict[str, Any]
+type Figures = dict[str, Any]
 
 # For each attribute that shows a lever at work, the attributes by whose values its records are listed.
 _LISTED_BY = {

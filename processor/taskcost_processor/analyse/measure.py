@@ -1,7 +1,5 @@
 """The measure itself: sums over a set of tasks, and the row of figures that follows from them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from taskcost_processor.analyse.terms import PENDING, Terms

@@ -1,7 +1,5 @@
 """The sums of products, taken in SQL, from which every interval of a comparison follows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations_with_replacement

@@ -1,7 +1,5 @@
 """Everything that the page shows, from one snapshot."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from taskcost_processor.analyse import tail

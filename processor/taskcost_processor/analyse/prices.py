@@ -1,7 +1,5 @@
 """Which prices a figure rests on."""
 
-from __future__ import annotations
-
 import functools
 import importlib.metadata
 from typing import Any

@@ -1,7 +1,5 @@
 """The ledger as three plain relations, for export: `agent_run`, `task` and `calls`."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import orjson
@@ -25,7 +23,7 @@ BILLED = f"dropped = 0 AND (calls > 0 OR cost > 0 OR {' + '.join(TOKENS)} > 0)"
 _TEXT, _COUNT = pa.string(), pa.int64()
 _MOST_ROWS_AT_ONCE = 1_000_000
 
-Columns = dict[str, tuple[str, pa.DataType]]  # for each name: SQL that gives nanos or nanoseconds, and the type
+type Columns = dict[str, tuple[str, pa.DataType]]  # for each name: SQL that gives nanos or nanoseconds, and the type
 
 
 class _Relation(NamedTuple):

@@ -4,8 +4,6 @@ A unit is what one cap covers: a task or an attempt. Totals alone say which unit
 are lost. Only what those units would still have spent needs their calls, in order.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from taskcost_processor.analyse.selection import Selection

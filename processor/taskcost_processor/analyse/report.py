@@ -1,7 +1,5 @@
 """The report: the measure over a period, in total and by group."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from taskcost_processor.analyse.levers import levers

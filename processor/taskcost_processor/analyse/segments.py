@@ -1,7 +1,5 @@
 """What an average can hide: a different mix of work or of criteria, and parts that got worse."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +9,7 @@ from taskcost_processor.analyse.moments import SUCCESSES, TASKS, Moments, Tally
 from taskcost_processor.analyse.verdict import FEWEST_UNITS, LEVEL, Rules, moved, rates
 from taskcost_semconv.attributes import VERDICTS
 
-Sides = tuple[Tally, Tally]
+type Sides = tuple[Tally, Tally]
 
 _WARNING_LEVEL = 0.95  # for all the segments together
 _LEAST_SHIFT = 0.02  # in a share, for a mix to count as different

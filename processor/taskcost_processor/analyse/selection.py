@@ -1,7 +1,5 @@
 """Which tasks a decision rests on: those asked for, and of them only the settled ones while any is pending."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Finds the task that a misspelt id was meant for."""
 
-from __future__ import annotations
-
 import pyarrow as pa
 
 from taskcost_processor.ledger.engine import Row, Session

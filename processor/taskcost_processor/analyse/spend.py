@@ -1,7 +1,5 @@
 """Spend as an invoice counts it: by the date of the call, whether or not the call belongs to a task."""
 
-from __future__ import annotations
-
 import re
 from datetime import date, datetime, timedelta, tzinfo
 from typing import Any

@@ -1,7 +1,5 @@
 """The tail: what the valuable tasks get, how much the dearest runs take, and which tasks those are."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from taskcost_processor.analyse.measure import BRIEF_SUMS, brief, ratio

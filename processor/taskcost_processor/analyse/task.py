@@ -1,7 +1,5 @@
 """One task in full: its runs, their calls, and every verdict on it."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import Any
 

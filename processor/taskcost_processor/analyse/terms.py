@@ -1,7 +1,5 @@
 """The terms on which a question is answered: its period, the window, and what a failure costs."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +9,7 @@ from taskcost_processor.errors import UserError
 from taskcost_semconv.money import to_nanos, to_usd
 from taskcost_semconv.times import DEFAULT_WINDOW, HOUR, LATEST, duration_ns, to_ns, to_rfc3339
 
-Parameters = Mapping[str, str]
+type Parameters = Mapping[str, str]
 
 # Conditions on `task_total`, for a statement that is given `Terms.sql`.
 IN_PERIOD = "presented_ns >= $since AND presented_ns < $until"

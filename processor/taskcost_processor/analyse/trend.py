@@ -1,7 +1,5 @@
 """The measure over time, and how tasks spread over cost."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from taskcost_processor.analyse.measure import BRIEF_SUMS, brief

@@ -1,7 +1,5 @@
 """The verdict on a candidate, as a pure function of both sides' moments."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from itertools import product

@@ -1,7 +1,5 @@
 """Replays history under a cap: what it would have saved, and which successes it would have cost."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

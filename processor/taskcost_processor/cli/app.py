@@ -1,7 +1,5 @@
 """The command group, and the options that commands share. Commands import what they need when run, to start quickly."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any
 
 import typer

@@ -1,7 +1,5 @@
 """Puts a request to the API: over HTTP to a running processor, or directly to a store."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Starts the demo, which is a package of its own because it uses both the SDK and the processor."""
 
-from __future__ import annotations
-
 import importlib.util
 import subprocess
 import sys

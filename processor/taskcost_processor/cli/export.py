@@ -1,7 +1,5 @@
 """Commands that write the books out."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

@@ -1,7 +1,5 @@
 """`taskcost ingest`: what can be read is stored, and the rest is named. Ingesting a file again changes nothing."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence

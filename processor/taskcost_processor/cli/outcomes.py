@@ -1,7 +1,5 @@
 """Commands that take verdicts in."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 from typing import Annotated, Any
@@ -53,7 +51,7 @@ def _caveat(client: Client, task_id: str, verdict: str) -> str:
     """Where the verdict does not count as its giver would expect."""
     try:
         task = client.get("/api/tasks/{id}", id=task_id)
-    except (UserError, StoreUnavailable):  # as with a token that only writes
+    except UserError, StoreUnavailable:  # as with a token that only writes
         return ""
     if "presented_at" not in task:
         return (

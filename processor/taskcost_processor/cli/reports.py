@@ -1,7 +1,5 @@
 """Commands that give the measure."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated, Any
 

@@ -1,7 +1,5 @@
 """Commands that take spans in."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,7 +1,5 @@
 """Looks for records that the SDK on this machine has not delivered. The layout is the SDK's, and is only read."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time
@@ -56,6 +54,6 @@ def _lost_its_owner(path: Path) -> bool:
 
         with open(path, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (OSError, ImportError):
+    except OSError, ImportError:
         return False
     return True

@@ -1,19 +1,14 @@
 """Decides which reports of a call count, and whose task they belong to. Each rule sets or clears its own bit of
 `dropped`, from the reports alone, so that it can be applied again whenever another arrives."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
-from typing import TypeVar
 
 from taskcost_semconv.times import HOUR
-
-_Key = TypeVar("_Key")
 
 NESTED = 1  # another span in its line of ancestors or descendants stands for it
 LOOK_ALIKE = 2  # another library in the trace reported a call with the same times and counts
@@ -141,8 +136,8 @@ def settle_task(reports: list[Report]) -> None:
     _drop_totals(reports, scope, scopes, ITEMISED)
 
 
-def _drop_totals(
-    reports: list[Report], scope: Callable[[Report], _Key], scopes: Callable[[Report], Iterable[_Key]], reason: int
+def _drop_totals[Key](
+    reports: list[Report], scope: Callable[[Report], Key], scopes: Callable[[Report], Iterable[Key]], reason: int
 ) -> None:
     """A total gives way to the calls in its scope. Tools and judges may be on top of it, unless they add up to it."""
     within = defaultdict(list)
@@ -156,7 +151,7 @@ def _drop_totals(
             total.dropped |= reason
 
 
-def _upwards(start: _Key | None, parents: Mapping[_Key, _Key | None]) -> set[_Key]:
+def _upwards[Key](start: Key | None, parents: Mapping[Key, Key | None]) -> set[Key]:
     line = set()
     while start is not None and start not in line:  # parents can form a cycle
         line.add(start)

@@ -1,7 +1,5 @@
 """Derives runs and tasks again, from everything that is known of them, so that order of arrival cannot matter."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc

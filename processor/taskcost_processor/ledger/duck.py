@@ -1,7 +1,5 @@
 """The embedded engine: one DuckDB file, held by one process."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import tempfile

@@ -1,7 +1,5 @@
 """What the ledger needs of a database. Only connecting, DDL and bulk loading differ between engines."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -9,7 +7,7 @@ import pyarrow as pa
 
 from taskcost_processor.errors import UserError
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 class Session(Protocol):

@@ -1,7 +1,5 @@
 """Moves a batch from the inbox into the ledger, leaving out what is there already."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray

@@ -1,7 +1,5 @@
 """Tables that follow the derived ones, and are updated in the same transaction."""
 
-from __future__ import annotations
-
 from taskcost_processor.ledger import forward_queue, publishing, running_totals
 from taskcost_processor.ledger.engine import Session
 

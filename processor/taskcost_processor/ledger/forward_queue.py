@@ -1,7 +1,5 @@
 """OTLP requests that wait for the trace backend. Only rollups and the SDK's own records are kept here."""
 
-from __future__ import annotations
-
 import secrets
 import time
 from collections.abc import Iterable, Sequence

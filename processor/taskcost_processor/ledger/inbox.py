@@ -3,8 +3,6 @@
 Adding one row costs the same however many columns a batch has, and needs no look at what is already stored.
 """
 
-from __future__ import annotations
-
 import secrets
 import time
 from typing import NamedTuple

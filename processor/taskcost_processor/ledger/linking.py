@@ -3,8 +3,6 @@
 Where every record comes from our SDK, once, there is nothing to do.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import fields
@@ -112,7 +110,9 @@ class _Case:
             for report in _reports(self.stored(", ".join(_COLUMNS), f"{key} IN (SELECT key FROM wanted)", reach))
         ]
         rows = np.flatnonzero(pc.is_in(self._new[key], values))
-        new = map(self._new_reports.setdefault, rows.tolist(), _reports(self._new.select(_COLUMNS).take(rows)))
+        new = map(
+            self._new_reports.setdefault, rows.tolist(), _reports(self._new.select(_COLUMNS).take(rows)), strict=True
+        )
         groups, key_of = defaultdict(list), attrgetter(key)
         for report in (*stored, *new):
             groups[key_of(report)].append(report)
@@ -166,7 +166,7 @@ def _doubted(rows: pa.Table) -> pa.ChunkedArray:
 
 def _reports(rows: pa.Table) -> Iterable[Report]:
     rows = rows.set_column(_COLUMNS.index("parent_id"), "parent_id", rows["parent_id"].cast(pa.int64()))
-    return map(Report, *(column.to_pylist() for column in rows.columns))
+    return map(Report, *(column.to_pylist() for column in rows.columns), strict=True)
 
 
 def _table(reports: list[Report], columns: Iterable[str]) -> pa.Table:

@@ -1,7 +1,5 @@
 """Copies a DuckDB ledger into an empty PostgreSQL one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from taskcost_processor.errors import UserError

@@ -1,7 +1,5 @@
 """Names and values packed into one text column, as `RS name US value`, which both engines can take apart."""
 
-from __future__ import annotations
-
 BEFORE_NAME, BEFORE_VALUE = "\x1e", "\x1f"
 
 

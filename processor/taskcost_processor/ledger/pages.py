@@ -1,7 +1,5 @@
 """Cuts a period into pages, so that work on any number of rows holds few at a time."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from taskcost_processor.ledger.engine import Session

@@ -1,7 +1,5 @@
 """The shared engine: a PostgreSQL schema, used by any number of processors at once."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Prices a call from the columns that the ledger keeps, on arrival or again later."""
 
-from __future__ import annotations
-
 import contextlib
 
 from taskcost_processor.ledger.packed import BEFORE_NAME, BEFORE_VALUE, unpack

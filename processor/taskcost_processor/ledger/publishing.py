@@ -1,7 +1,5 @@
 """What replicas share in order to publish: the ledger's name, who holds which job, and which rollups are owed."""
 
-from __future__ import annotations
-
 import secrets
 import time
 from typing import NamedTuple

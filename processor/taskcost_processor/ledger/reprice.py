@@ -1,7 +1,5 @@
 """Prices stored calls again from their tokens, one page of time in each transaction."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -29,7 +27,7 @@ _READ = ", ".join(
 )
 _CHANGES = pa.schema([OBSERVATION.field(name) for name in (*_KEY, *_SET, "task_id")])
 
-Tally = dict[str | None, Counter[str]]  # for each model: calls, changed, before, after, unpriced, and each of KEPT
+type Tally = dict[str | None, Counter[str]]  # for each model: calls, changed, before, after, unpriced, and each of KEPT
 
 
 class Record(NamedTuple):

@@ -1,7 +1,5 @@
 """Removes old tasks whole, so that every task that is left still has its full cost."""
 
-from __future__ import annotations
-
 import pyarrow as pa
 import pyarrow.compute as pc
 

@@ -3,8 +3,6 @@
 Observations are first grouped into `slice`s that agree in every label, so that the costlier steps see few rows.
 """
 
-from __future__ import annotations
-
 from taskcost_processor.ledger.schema import SPEND, TOKEN_COSTS, TOKENS
 from taskcost_processor.ledger.sql import at_greatest, sums, total, uncovered
 from taskcost_semconv.attributes import ENDED_REASONS, NOT_FAILURES

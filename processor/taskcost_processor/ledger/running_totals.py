@@ -4,8 +4,6 @@ What the ledger takes back (a duplicate, a revised verdict, a task that moves to
 `reversed`, so neither column ever falls, and their difference is what the ledger holds.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 

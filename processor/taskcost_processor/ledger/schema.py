@@ -1,7 +1,5 @@
 """The ledger's tables. Times are nanoseconds since 1970, and every `cost` is billionths of a dollar."""
 
-from __future__ import annotations
-
 import pyarrow as pa
 
 from taskcost_processor.errors import UserError

@@ -1,7 +1,5 @@
 """Pieces of SQL that both engines run alike."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 # A billion dollars for one task. A sum that overflowed would fail its fold for ever, and hold up all that follows.

@@ -1,7 +1,5 @@
 """The ledger as the rest of the processor sees it."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Self

@@ -4,8 +4,6 @@ The observations have no index in DuckDB, which skips blocks by their least and 
 oldest arrival to the newest would let a single old span make every scan a full one.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -1,7 +1,5 @@
 """The SQL that decides which of a task's verdicts holds."""
 
-from __future__ import annotations
-
 from taskcost_processor.ledger.sql import at_greatest
 
 MIXED = "(mixed)"

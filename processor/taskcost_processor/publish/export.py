@@ -1,7 +1,5 @@
 """Writes tables as CSV that is safe to open in a spreadsheet, or as Parquet."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import json

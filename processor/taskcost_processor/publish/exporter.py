@@ -1,7 +1,5 @@
 """Sends OTLP requests to a backend, over HTTP or gRPC, and says whether a failure is worth another try."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import email.utils

@@ -1,7 +1,5 @@
 """How figures and users' text are spelled for people."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Passes traces and rollups to the trace backend. Receiving only queues them, so a dead backend holds up nothing."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """What this process has done since it started. Each replica has its own."""
 
-from __future__ import annotations
-
 import logging
 import time
 import traceback

@@ -1,7 +1,5 @@
 """The metrics, for a scrape or a push. Counters come from the ledger's running totals, so all replicas agree."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Pushes the metrics by OTLP, under the names that a scrape shows. Points are stamped now, and never rewritten."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

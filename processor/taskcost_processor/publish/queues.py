@@ -1,7 +1,5 @@
 """The two durable queues to the backend. What may hold a prompt waits in a private folder, never in the ledger."""
 
-from __future__ import annotations
-
 import fcntl
 import itertools
 import os

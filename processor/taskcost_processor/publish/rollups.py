@@ -4,8 +4,6 @@ The span is queued in the transaction that records its revision, so each revisio
 resend has the same ids.
 """
 
-from __future__ import annotations
-
 import hashlib
 import time
 from collections import defaultdict

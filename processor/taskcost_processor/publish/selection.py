@@ -1,7 +1,5 @@
 """Which spans go on to the trace backend, and how much of each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 

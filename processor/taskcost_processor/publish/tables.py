@@ -1,7 +1,5 @@
 """The tables and notes of a decision, spelled once for the terminal and the page."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,8 +16,8 @@ from taskcost_processor.publish.formats import (
     visible,
 )
 
-Answer = dict[str, Any]
-Spell = Callable[[Any], str]
+type Answer = dict[str, Any]
+type Spell = Callable[[Any], str]
 
 TIME_PARTS = {"model": "model", "tool": "tools", "waiting": "between attempts", "rest": "the rest"}
 

@@ -1,7 +1,5 @@
 """One task as a tree of attempts, branches and calls, for the terminal and the page alike."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Gauges of the measure over a recent period. As in a report, while any task is pending they use the settled ones."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 

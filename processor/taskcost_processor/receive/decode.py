@@ -1,7 +1,5 @@
 """Decodes OTLP protobuf straight into columns, with no Python object for a span or an attribute."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -89,7 +87,7 @@ class Spans:
         keys = attributes.field("key").dictionary_encode()
         self._texts, *self._others = attributes.field("value").flatten()
         # What is known of each attribute. The last entry, at position -1, stands for one that is absent.
-        self._lengths = np.append(np.diff(_offsets(self._texts)), 0)
+        self._lengths = np.append(np.diff(_offsets(self._texts)), np.int64(0))
         flags, integers, reals = self._others
         numbers = np.fmax(integers.to_numpy(zero_copy_only=False), reals.to_numpy(zero_copy_only=False))
         self._numbers = np.append(numbers, np.nan)

@@ -1,7 +1,5 @@
 """Reads the OTLP requests in a file: the Collector's file exporter's, or one plain request."""
 
-from __future__ import annotations
-
 import io
 import itertools
 import re

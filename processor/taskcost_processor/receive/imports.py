@@ -1,7 +1,5 @@
 """How an import travels: as Parquet, so that a million verdicts fit in one request and are stored all or none."""
 
-from __future__ import annotations
-
 import time
 
 import pyarrow as pa

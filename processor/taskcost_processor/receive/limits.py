@@ -1,7 +1,5 @@
 """What one request may hold. These checks run before decoding, whose memory is many times that of the body."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Turns any sender's spans into observations and outcomes. Nothing but the attributes named here reaches the ledger."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Rewrites OTLP/JSON as protobuf. The stock parser is slow, and reads a hex id as base64 without an error."""
 
-from __future__ import annotations
-
 import base64
 import json
 import struct

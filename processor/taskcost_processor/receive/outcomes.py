@@ -1,7 +1,5 @@
 """Checks verdicts, from the API or from spans, and turns them into the ledger's rows."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Iterable, Mapping

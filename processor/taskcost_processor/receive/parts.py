@@ -1,7 +1,5 @@
 """Splits a span into several observations, where parts of it are priced or counted apart."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -40,7 +38,7 @@ def split_into_parts(observations: pa.Table, parts: pa.Array) -> pa.Table:
     for call, text in zip(observations.filter(in_parts).to_pylist(), parts.drop_null().to_pylist(), strict=True):
         try:
             split = [_part(call, number, part) for number, part in enumerate(orjson.loads(text)[:_MAX_PARTS])]
-        except (ValueError, TypeError, AttributeError, KeyError):
+        except ValueError, TypeError, AttributeError, KeyError:
             split = []
         adds_up = split and all(sum(row[name] for row in split) == call[name] for name in (*TOKENS, "cost"))
         rows += split if adds_up else [call]

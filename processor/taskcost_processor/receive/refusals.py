@@ -1,7 +1,5 @@
 """Which spans of a batch are refused, and why. The others are stored."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

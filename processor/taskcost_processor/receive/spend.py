@@ -1,7 +1,5 @@
 """Reads each span's tokens and cost, and prices the calls that come without a cost."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc

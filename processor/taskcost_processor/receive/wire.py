@@ -1,7 +1,5 @@
 """Protobuf's wire format, for the jobs at which the stock classes are too slow or too strict."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

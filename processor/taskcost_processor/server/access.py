@@ -1,7 +1,5 @@
 """Who may ask what: tokens, TLS, and the guards against web pages in the user's browser."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import hmac

@@ -1,7 +1,5 @@
 """The jobs that run beside the listeners. One that fails is logged, counted and tried again."""
 
-from __future__ import annotations
-
 import asyncio
 import random
 import time

@@ -1,7 +1,5 @@
 """How each failure is told to a sender. Whatever is not the request's own fault must be one that senders retry."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from grpc import StatusCode

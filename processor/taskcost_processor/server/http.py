@@ -1,7 +1,5 @@
 """The HTTP listener: OTLP, the API and the metrics."""
 
-from __future__ import annotations
-
 import asyncio
 import gzip
 import logging
@@ -26,8 +24,8 @@ from taskcost_processor.server.intake import Intake, reading_in_time
 from taskcost_processor.server.processor import Document, Processor, Route
 from taskcost_processor.server.routes import ROUTES
 
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-Hold = Callable[[bytes], bytes]
+type Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+type Hold = Callable[[bytes], bytes]
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _OTHER_SIGNALS = ("/v1/metrics", "/v1/logs", "/v1development/profiles")
@@ -160,7 +158,7 @@ async def _read(request: web.Request, hold: Hold) -> bytes:
                 if (size := size + len(chunk)) > MAX_BODY_BYTES:
                     raise TooLarge
                 chunks.append(hold(chunk))
-        except (ConnectionError, web.RequestPayloadError):
+        except ConnectionError, web.RequestPayloadError:
             raise UserError("the body was cut short") from None
     return b"".join(chunks)
 

@@ -1,7 +1,5 @@
 """Takes trace requests to the ledger in groups, since decoding and committing cost much the same for one or many."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections import deque

@@ -1,7 +1,5 @@
 """One ledger with its settings: what the API and the commands both work on."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

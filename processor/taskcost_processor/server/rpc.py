@@ -1,7 +1,5 @@
 """The gRPC listener."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Any
 

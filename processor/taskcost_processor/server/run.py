@@ -1,7 +1,5 @@
 """Starts the listeners and the chores, and stops them on a signal."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging

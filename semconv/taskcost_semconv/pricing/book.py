@@ -1,7 +1,5 @@
 """Chooses the rates for a call: the user's price file first, then the list."""
 
-from __future__ import annotations
-
 import os
 from decimal import Decimal
 from pathlib import Path
@@ -18,7 +16,7 @@ _MAX_REMEMBERED = 8192
 # The list has no regional rates. Anthropic and OpenAI add a tenth on recent models, so that is the estimate.
 _REGIONAL_UPLIFT = Decimal("1.1")
 
-_Key = tuple[str | None, str | None, str | None, str | None, str | None, int]
+type _Key = tuple[str | None, str | None, str | None, str | None, str | None, int]
 
 
 class PriceBook:

@@ -1,7 +1,5 @@
 """List prices, from the data that genai-prices bundles. It takes 0.2 s and 32 MB, so it is imported on first use."""
 
-from __future__ import annotations
-
 import re
 from datetime import datetime
 from decimal import Decimal

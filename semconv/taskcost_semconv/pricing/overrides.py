@@ -1,7 +1,5 @@
 """The user's price file: aliases, rates and discounts."""
 
-from __future__ import annotations
-
 import difflib
 import json
 from collections.abc import Iterable

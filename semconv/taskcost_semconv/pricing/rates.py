@@ -1,7 +1,5 @@
 """One model's rates at one moment, in the form that makes pricing a call a few integer multiplications."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import NamedTuple
@@ -12,7 +10,7 @@ from taskcost_semconv.pricing.units import UNITS
 from taskcost_semconv.usage import Usage
 
 # A price per `Unit.per`, as steps of (input tokens above which it applies, dollars). The first step starts at -1.
-Price = tuple[tuple[int, Decimal], ...]
+type Price = tuple[tuple[int, Decimal], ...]
 
 # Rates are kept in billionths of a nano, so only the finished parts of a cost are rounded.
 _FINE = 1_000_000_000

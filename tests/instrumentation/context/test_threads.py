@@ -1,7 +1,7 @@
 import asyncio
 import queue
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import InterpreterPoolExecutor, ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 
 import pytest
@@ -152,3 +152,11 @@ def test_a_callback_belongs_to_the_task_that_gave_it(recorded, charged):
         go.set()
         last.wait()
     assert charged() == {"future": "A", "apply": "A", "map": "A"}
+
+
+def test_a_pool_of_interpreters_works_inside_a_task(recorded, charged):
+    with taskcost.task("A"), InterpreterPoolExecutor(1) as pool:
+        job = pool.submit(abs, -4)
+        job.add_done_callback(lambda _: use("callback"))
+        assert job.result() == 4
+    assert charged() == {"callback": "A"}

@@ -225,10 +225,12 @@ def test_a_caller_gives_up_waiting_for_a_flight_that_hangs(kept):
             finish.wait(60)
         return finish.is_set()
 
-    threading.Thread(target=hanging).start()
+    leader = threading.Thread(target=hanging)
+    leader.start()
     started.wait()
     assert hanging() is False
     finish.set()
+    leader.join()
 
 
 def test_what_cannot_be_kept_runs_uncached_with_a_remedy(recorded, caplog):

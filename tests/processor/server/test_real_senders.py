@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from importlib.resources import files
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,12 +15,12 @@ from support.programs import listening
 from support.wire import export, grpc_address
 
 JAVASCRIPT = """
-const { BasicTracerProvider, BatchSpanProcessor } = require("@opentelemetry/sdk-trace-base");
+const { TracerProvider, BatchSpanProcessor } = require("@opentelemetry/sdk-trace");
 
 async function send(name, url, compression) {
   const { OTLPTraceExporter } = require(`@opentelemetry/exporter-trace-otlp-${name}`);
   const exporter = new OTLPTraceExporter({ url, compression, timeoutMillis: 60000 });
-  const provider = new BasicTracerProvider({ spanProcessors: [new BatchSpanProcessor(exporter)] });
+  const provider = new TracerProvider({ spanProcessors: [new BatchSpanProcessor({ exporter })] });
   const attributes = {
     "taskcost.task.id": `javascript ${name}`,
     "gen_ai.provider.name": "openai",
@@ -46,7 +45,7 @@ for (const compression of ["none", "gzip"]) {
 def rotel(http_port, grpc_port, protocol, endpoint):
     return listening(
         http_port,
-        files("rotel") / "rotel-agent",
+        program("rotel-agent"),
         "start",
         f"--otlp-http-endpoint=127.0.0.1:{http_port}",
         f"--otlp-grpc-endpoint=127.0.0.1:{grpc_port}",

@@ -33,7 +33,7 @@ carried_accounts: weakref.WeakValueDictionary[str, Account] = weakref.WeakValueD
 carried_entries: weakref.WeakValueDictionary[str, Entry] = weakref.WeakValueDictionary()
 
 
-Source = Tally | tuple[Book, str]  # where an amount spent is read: a count, or a balance in a book
+type Source = Tally | tuple[Book, str]  # where an amount spent is read: a count, or a balance in a book
 
 
 class Seat(NamedTuple):

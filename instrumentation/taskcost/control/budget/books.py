@@ -9,7 +9,7 @@ import time
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from taskcost import faults
 from taskcost.control.budget.figures import Guard, Quote, Verdict
@@ -26,8 +26,6 @@ INHERITED = (
     "this task's budget belongs to another process, and a copy would multiply it: "
     "set TASKCOST_BUDGET_URL=redis://... in every process that works on the task"
 )
-
-Answer = TypeVar("Answer")
 
 
 class Process:
@@ -78,7 +76,7 @@ class Book:
         """Hold the rough quote, if the whole call fits. Only for a book in memory."""
         return self._alone(self._offer, (hold_id, path, estimate))
 
-    def read(self, look: Callable[[State], Answer], stale: float = 0) -> Answer:
+    def read[Answer](self, look: Callable[[State], Answer], stale: float = 0) -> Answer:
         """Look at the state, as it was at most `stale` seconds ago."""
 
         def fresh_look(_: None) -> Answer:
@@ -97,7 +95,7 @@ class Book:
 
         return self.read(look, stale)
 
-    def _alone(self, work: Callable[[Any], Answer], argument: Any) -> Answer:
+    def _alone[Answer](self, work: Callable[[Any], Answer], argument: Any) -> Answer:
         inside = process.inside.__dict__
         if inside:
             raise Unavailable("busy", "a finaliser or signal handler interrupted the budget: make the call outside it")

@@ -1,7 +1,5 @@
 """What the rules take, keep and answer."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

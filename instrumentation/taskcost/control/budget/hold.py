@@ -45,7 +45,7 @@ def count_in(tallies: Sequence[Tally], nanos: int, steps: int, tokens: int) -> N
             tally.tokens += tokens
 
 
-Grant = tuple[Book, tuple[Guard, ...], Verdict]
+type Grant = tuple[Book, tuple[Guard, ...], Verdict]
 
 
 class Hold:

@@ -3,8 +3,6 @@
 A stream may be opened by a helper task or a pool's thread, which hands it back to code that is waiting for that call.
 """
 
-from __future__ import annotations
-
 import sys
 import threading
 import weakref
@@ -18,7 +16,7 @@ from taskcost.control.budget.trips import running_loop
 _POOLS = frozenset({"threading", "queue", "concurrent", "multiprocessing", "anyio", "taskcost"})
 
 # How far a stream has been read, or None while a read is under way.
-Progress = Callable[[], int | None]
+type Progress = Callable[[], int | None]
 
 
 class Keeper:

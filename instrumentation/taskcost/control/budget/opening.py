@@ -87,7 +87,7 @@ def resume_account(task_id: str, carried: Any) -> Account:
         account.wait = float(carried["wait"])
         own = [book for book, _ in account.seats if book.task_id == task_id]
         account.entry.shows = (own[0], TASK) if own else _counted(account)
-    except (TypeError, ValueError, LookupError, OverflowError):
+    except TypeError, ValueError, LookupError, OverflowError:
         damaged = Unavailable("inherited", "the carrier's budget is damaged: pass what inject() returned, unchanged")
         account.seats = ()
         _seat(account, Absent(task_id, damaged), (), TASK, Budget(steps=0))

@@ -1,7 +1,5 @@
 """The most that a request can cost, before it is sent."""
 
-from __future__ import annotations
-
 import functools
 from time import time_ns
 from typing import Any
@@ -21,7 +19,7 @@ _MEDIA = ("audio", "image", "video")
 _UNASKED_MEDIA = ("image", "video")  # a model that draws does so unless told not to, but speech must be asked for
 
 # What a tariff depends on beside the body: the API, provider, model and rates, any fixed usage, and the traits.
-Basis = tuple[Api, str, str | None, Rates | None, Usage | None, int]
+type Basis = tuple[Api, str, str | None, Rates | None, Usage | None, int]
 
 
 class Tariff:

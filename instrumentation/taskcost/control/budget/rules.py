@@ -4,8 +4,6 @@ The same moves in the same order give the same state and the same answers, so pr
 log of moves. A move is `(method name, *arguments)`, and may have been through JSON, so its tuples are read by position.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +23,7 @@ from taskcost.control.budget.figures import (
 # Output tokens to hold for a request that states no limit: before any answer has been seen, and at least.
 FIRST_ALLOWANCE, LEAST_ALLOWANCE = 4096, 1024
 
-Move = Sequence[Any]
+type Move = Sequence[Any]
 
 
 @dataclass(slots=True)

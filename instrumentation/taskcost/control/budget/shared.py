@@ -3,8 +3,6 @@
 Redis puts the moves in one order, so a move takes one round trip however many processes contend, and none is retried.
 """
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import contextlib

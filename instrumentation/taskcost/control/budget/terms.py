@@ -1,7 +1,5 @@
 """What the application sees of a budget."""
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass

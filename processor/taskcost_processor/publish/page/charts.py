@@ -1,7 +1,5 @@
 """Where the charts' marks go, in percent of the plot. The browser scales them, and leaves their labels legible."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime

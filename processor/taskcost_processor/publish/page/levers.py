@@ -1,7 +1,5 @@
 """The report's levers as one table: what each did, and how the tasks it touched turned out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from taskcost_processor.publish.formats import counted, number, percent, ranged, usd, visible

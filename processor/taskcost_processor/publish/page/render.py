@@ -1,7 +1,5 @@
 """Fills the templates. Everything that they print is escaped, except the style sheet."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 from datetime import datetime

@@ -1,7 +1,5 @@
 """Imports, spend, repricing and the doctor's findings in a terminal."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """A console that never reads markup or emoji codes in what it prints."""
 
-from __future__ import annotations
-
 import sys
 
 from rich import box

@@ -1,7 +1,5 @@
 """A comparison, the tail and a what-if in a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from rich.table import Table

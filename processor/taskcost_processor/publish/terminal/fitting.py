@@ -1,7 +1,5 @@
 """A table that fits a narrow terminal without breaking a figure in two."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from rich.cells import cell_len
@@ -22,7 +20,7 @@ def fitted(headings: Sequence[str], rows: Sequence[Sequence[str]], width: int, l
         ]
         names = max(widths[0], cell_len(headings[0]))
         widths[0] = min(names, least_name_width)
-        if (spare := width - sum(widths) - _GAP * (len(widths) - 1)) >= sum(map(_lacks, headings, widths)):
+        if (spare := width - sum(widths) - _GAP * (len(widths) - 1)) >= sum(map(_lacks, headings, widths, strict=True)):
             break
     # Spare room goes first to keeping headings' words whole, then to names, then to keeping headings on one line.
     words = [max(map(cell_len, heading.split()), default=0) for heading in headings]

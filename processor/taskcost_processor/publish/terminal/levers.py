@@ -1,7 +1,5 @@
 """The report's part on cascades, caches, early exits and budgets. A lever that nobody used is left out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,8 +8,8 @@ from rich.console import Console
 from taskcost_processor.publish.formats import counted, number, percent, ranged, usd, visible
 from taskcost_processor.publish.terminal.fitting import fitted
 
-Figures = dict[str, Any]
-Success = Callable[[Figures], str]
+type Figures = dict[str, Any]
+type Success = Callable[[Figures], str]
 
 
 class _Section(NamedTuple):

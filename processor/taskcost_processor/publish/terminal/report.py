@@ -1,7 +1,5 @@
 """The report in a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,8 +20,8 @@ from taskcost_processor.publish.terminal.console import console
 from taskcost_processor.publish.terminal.fitting import fitted
 from taskcost_processor.publish.terminal.levers import print_levers
 
-Figures = dict[str, Any]
-Line = tuple[str, Callable[[Figures], str]]
+type Figures = dict[str, Any]
+type Line = tuple[str, Callable[[Figures], str]]
 
 _MOST_COLUMNS = 4
 _LABEL_WIDTH, _COLUMN_WIDTH, _WIDE = 24, 14, 110

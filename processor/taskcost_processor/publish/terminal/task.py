@@ -1,7 +1,5 @@
 """One task in a terminal, as a tree of attempts, branches and calls."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from rich.tree import Tree

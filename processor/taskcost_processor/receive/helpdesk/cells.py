@@ -1,7 +1,5 @@
 """One column of a file, and how its cells are read as ids, amounts and flags."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Callable

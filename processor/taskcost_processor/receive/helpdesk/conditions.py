@@ -1,7 +1,5 @@
 """Conditions on a row's other columns, such as `Solved by!=bot` or `Status=closed & Tags~no-reply`."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The apostrophe that keeps a spreadsheet from running a cell as a formula: exports put it on, imports take it off."""
 
-from __future__ import annotations
-
 import pyarrow as pa
 import pyarrow.compute as pc
 

@@ -1,7 +1,5 @@
 """Reads CSV, workbooks and JSON Lines into one shape: the wanted columns as text, and each row's number."""
 
-from __future__ import annotations
-
 import csv
 import itertools
 import re
@@ -29,7 +27,7 @@ _MAX_CELL = 16 * 2**20
 _ROW = "#"  # never a key
 _BLANKS = " \t\r\n\xa0\u202f\u200b\ufeff"
 
-Row = Sequence[Any]
+type Row = Sequence[Any]
 
 
 def key(name: object) -> str:

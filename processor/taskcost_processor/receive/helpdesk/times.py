@@ -1,7 +1,5 @@
 """Reads a column of times. A million cells may all differ, but they fall on few days, and each day is read once."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import time
@@ -143,7 +141,7 @@ def _named_day(text: str) -> date | None:
         return None
     try:
         one, other = (parser.parse(text, default=default, ignoretz=True) for default in _DEFAULTS)
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         return None
     return one.date() if one == other and one.time() == _EPOCH.time() else None
 

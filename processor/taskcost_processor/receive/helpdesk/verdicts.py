@@ -1,7 +1,5 @@
 """Decides which column is which, and what verdict each row gives."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Callable, Mapping, Sequence

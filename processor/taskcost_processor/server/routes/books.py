@@ -1,7 +1,5 @@
 """Routes that keep the books."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import tempfile

@@ -1,7 +1,5 @@
 """Routes that give the measure."""
 
-from __future__ import annotations
-
 from taskcost_processor.analyse.compare import compare
 from taskcost_processor.analyse.overview import overview
 from taskcost_processor.analyse.report import report
