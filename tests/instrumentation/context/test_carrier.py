@@ -114,13 +114,12 @@ def test_a_damaged_carrier_without_a_budget_lets_the_work_go_on():
     assert not task
 
 
-@given(data=st.data())
-def test_no_cut_or_changed_character_frees_work_from_its_budget(data):
+def test_no_cut_or_changed_character_frees_work_from_its_budget():
     text = carrier_of(budget=taskcost.Budget(steps=0))["taskcost"]
-    at = data.draw(st.integers(0, len(text) - 1))
-    damaged = data.draw(st.sampled_from([text[: max(at, 8)], text[:at] + "7" + text[at + 1 :]]))
-    with taskcost.resume({"taskcost": damaged}), pytest.raises(taskcost.BudgetExceeded):
-        use()
+    for at in range(len(text)):
+        for damaged in (text[: max(at, 8)], text[:at] + "7" + text[at + 1 :]):
+            with taskcost.resume({"taskcost": damaged}), pytest.raises(taskcost.BudgetExceeded):
+                use()
 
 
 @settings(max_examples=200)
