@@ -5,6 +5,7 @@ It has a class for each API and way of reaching it, so a class is patched when i
 
 import inspect
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -104,6 +105,11 @@ class _Meter(StreamMeter):
             except Exception:
                 faults.note("reading a stream")
         return super().end(error)
+
+    def _pauses(self, may_block: bool, on_thread: bool) -> Iterator[float]:
+        self.reading = False  # so that a close meanwhile ends the call
+        yield from super()._pauses(may_block, on_thread)
+        self.reading = True
 
     def take(self, event: Any) -> bool:
         """Returns whether the caller may have it at once. If not, `give` has what is due."""

@@ -9,11 +9,12 @@ import time
 import pytest
 
 import taskcost
-from support.billing import asker, in_threads
+from support.billing import PROSE, asker, in_threads
 from support.needs import eventually
 from support.provider import GPT, HELLO
 from taskcost import Budget, BudgetExceeded
 from taskcost.context.state import current_frame
+from taskcost.control.budget import waiting
 from taskcost.metering.exchange import Request
 from taskcost.providers.openai import Chat
 
@@ -157,6 +158,87 @@ def test_endless_streams_do_not_wait_for_each_other_and_stop_at_the_ceiling(prov
 
     assert {trip.dimension for trip in asyncio.run(fan_out())} == {"usd"}
     assert 24_000 < 10 * len(received) <= 25_100
+
+
+async def read_together(provider, prompts):
+    """How many events each stream had, or why it was cut. All are open before any is far along."""
+
+    async def drain(client, prompt):
+        try:
+            events = await asker(client)(None, [{"role": "user", "content": prompt}], stream=True)
+            return len([event async for event in events])
+        except BudgetExceeded as cut:
+            return cut.dimension
+
+    async with provider.openai(True) as client:
+        return await asyncio.wait_for(asyncio.gather(*(drain(client, prompt) for prompt in prompts)), 60)
+
+
+@pytest.mark.parametrize(("outer", "inner"), [(0.12, 0.10), (0.30, 0.25)])
+def test_endless_streams_in_nested_tasks_trip_only_the_inner_one(provider, till, ask, outer, inner):
+    till.wants, provider.answer = 20_000, slowly(till)
+    with taskcost.task(budget=Budget(usd=outer)):
+        with taskcost.task(budget=Budget(usd=inner)):
+            assert asyncio.run(read_together(provider, ["One", "Two"])) == ["usd", "usd"]
+        assert list(ask(16, stream=True))
+
+
+def test_streams_that_stall_together_do_not_trip_on_what_their_prompts_might_have_cost(provider, till, noted):
+    till.wants, provider.answer = 8000, slowly(till)
+    with taskcost.task(budget=Budget(usd=1.07)) as task:
+        asyncio.run(read_together(provider, [f"Case {n}. {PROSE * 2300}" for n in range(3)]))
+    assert (task.spent.usd, noted("tripped")) == (till.usd, [])
+
+
+def test_a_paused_stream_gives_up_on_one_whose_reader_waits_for_it(provider, till, monkeypatch):
+    monkeypatch.setattr(waiting, "_UNREAD_SECONDS", 0.2)
+    till.wants = 7000
+
+    async def in_turn():
+        opened, turn = asyncio.Barrier(2), asyncio.Lock()
+
+        async def drain(client):
+            events = await asker(client)(None, stream=True)
+            await opened.wait()
+            async with turn:
+                return [event async for event in events]
+
+        async with provider.openai(True) as client, taskcost.task(budget=Budget(usd=0.10)):
+            return await asyncio.wait_for(asyncio.gather(drain(client), drain(client), return_exceptions=True), 60)
+
+    assert "busy" in {cut.dimension for cut in asyncio.run(in_turn())}
+
+
+def test_a_stream_that_is_left_just_as_it_needs_room_holds_up_no_call(provider, till):
+    till.wants, provider.answer = 8000, slowly(till)
+    with taskcost.task(budget=Budget(usd=0.10)):
+        other, stream = hold_elsewhere(5500), through_litellm(provider, "completion")
+        while not stream._taskcost_litellm_meter.stalled_at:
+            next(stream)
+        other.release()
+        assert current_frame.get().account.seats[0].book.read(lambda state: state.stalled) == {}
+
+
+def test_closing_a_paused_litellm_stream_ends_its_hold(provider, till):
+    till.wants, provider.answer = 8000, slowly(till)
+
+    async def close_it():
+        async with taskcost.task(budget=Budget(usd=0.10)):
+            other, book, streams = hold_elsewhere(5500), current_frame.get().account.seats[0].book, []
+
+            async def drain():
+                streams.append(await through_litellm(provider, "acompletion"))
+                return [event async for event in streams[0]]
+
+            reader = asyncio.create_task(drain())
+            await asyncio.to_thread(eventually, lambda: book.state.stalled)
+            await streams[0].aclose()
+            left = book.read(lambda state: (len(state.holds), len(state.stalled)))
+            other.release()
+            await asyncio.wait([reader], timeout=60)
+            return left
+
+    assert asyncio.run(close_it()) == (1, 0)
 
 
 def test_a_reply_cut_short_only_by_other_holds_is_raised_and_the_task_goes_on(till, ask, noted):

@@ -77,7 +77,7 @@ def test_a_paid_tool_is_charged_once_to_each_task(recorded):
 def test_a_loop_that_ignores_the_inner_trip_leaves_the_outer_task_alone(till, ask, redis_url, task_id):
     def traces():
         book = current_frame.get().account.seats[0].book
-        return book.state.ended, store.llen(f"taskcost:budget:1:task:{task_id}")
+        return book.state.ended, store.llen(f"taskcost:budget:2:task:{task_id}")
 
     store = redis.Redis.from_url(redis_url)
     with store, taskcost.task(task_id, budget=Budget(steps=9)), taskcost.task(budget=Budget(usd=0.00001)):

@@ -209,7 +209,7 @@ def test_a_call_takes_two_round_trips_however_many_contend(shared, till, ask, mo
 
 def test_a_loop_that_ignores_a_trip_adds_nothing_to_the_store_and_the_key_expires(shared, task_id, monkeypatch):
     monkeypatch.setenv("TASKCOST_WINDOW", "2h")
-    client, key = redis.Redis.from_url(shared), f"taskcost:budget:1:task:{task_id}"
+    client, key = redis.Redis.from_url(shared), f"taskcost:budget:2:task:{task_id}"
     with taskcost.task(task_id, budget=Budget(steps=0)):
         try_a_tool()
         length = client.llen(key)

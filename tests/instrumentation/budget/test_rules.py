@@ -68,7 +68,7 @@ class Account(RuleBasedStateMachine):
     def hold(self, narrow, quote, patient):
         path = self.paths[narrow]
         balances = [(guard, self.state.balances.get(guard.key)) for guard in path]
-        stopped = self.tripped | set(self.state.stalled.values())
+        stopped = self.tripped | {stall.key for stall in self.state.stalled.values()}
         fits_whole = not stopped & {guard.key for guard in path} and all(
             now
             and now.nanos + now.held_nanos + quote.nanos + quote.limit * quote.rate <= guard.nanos
@@ -99,20 +99,26 @@ class Account(RuleBasedStateMachine):
     def tighten(self, which, left, repeats):
         hold_id, path, quote, limit = self.take(which)
         quote = quote._replace(**{name: int(left * getattr(quote, name)) for name in ("nanos", "tokens", "rate")})
+        quote = quote._replace(tokens=max(1, quote.tokens))
         for _ in range(repeats):
             self.move("tighten", hold_id, quote)
         self.open[hold_id] = path, quote, limit
 
     @has_holds
-    @rule(which=shares, beyond=st.integers(1, 300), patient=st.booleans())
-    def grow(self, which, beyond, patient):
+    @rule(which=shares, beyond=st.integers(1, 300), pauses=st.booleans())
+    def grow(self, which, beyond, pauses):
+        """Its input is as likely as it was quoted, so a stalled stream holds nothing that another could take."""
         hold_id, path, quote, limit = self.take(which)
+        quote = quote._replace(limit=None)  # only a stream that states no limit grows
+        self.move("tighten", hold_id, quote)
         moving = self.open.keys() - self.state.stalled.keys()
-        verdict = self.move("grow", hold_id, limit + beyond, patient)
+        verdict = self.move("grow", hold_id, limit + beyond)
         if verdict.answer == "go":
             assert verdict.output >= limit + beyond
-        elif verdict.answer == "wait" or verdict.dimension == "busy":
+        elif verdict.answer == "wait":
             assert moving
+            if pauses:
+                self.move("stall", hold_id, verdict.key, quote.tokens, limit + beyond)
         else:
             self.tripped.add(verdict.key)
         self.open[hold_id] = path, quote, verdict.output or limit

@@ -102,7 +102,8 @@ class ToolHold(Hold):
 
 class CallHold(Hold):
     _lowered: Grant | None = None
-    _stalled: tuple[Book, Patience] | None = None
+    _blocked_at: tuple[Book, str] | None = None  # where a stream must wait for room
+    _patience: Patience | None = None  # set while the books know that it waits
     # The nanos and tokens that each book was charged beyond an estimate.
     _prepaid: Sequence[tuple[Grant, int, int]] = ()
 
@@ -124,22 +125,21 @@ class CallHold(Hold):
         note_as_callers(self._grants, on_thread=not trips.running_loop())
 
     def extend(self, output_tokens: int) -> bool:
-        answers, allowed, stalled = self._quote.answers, [], self._stalled
-        allowance, self.stream_allowance, self._stalled = self.stream_allowance, None, None
-        grow = "grow", self._id, -(-output_tokens // answers), not stalled or stalled[1].lasts
+        answers, allowed, allowance = self._quote.answers, [], self.stream_allowance
+        self.stream_allowance = self._patience = None
         self._tighten()
         for index, (book, path, _) in enumerate(self._grants):
             try:
-                verdict = book.here().ask(grow)
+                verdict = book.here().ask(("grow", self._id, -(-output_tokens // answers)))
             except Unavailable as error:
                 if any(guard.refuses for guard in path):
                     raise trips.refusal(self._account, self._frame, book, TASK, *error.args) from None
                 continue
             if verdict.answer == "no":
-                cause = _NO_ROOM if verdict.dimension == "busy" else "the stream was cut at the ceiling"
+                cause = "the stream was cut at the ceiling"
                 raise trips.refusal(self._account, self._frame, book, verdict.key, verdict.dimension, cause)
             if verdict.answer == "wait":
-                self.stream_allowance, self._stalled = allowance, (book, Patience(self._account, self._grants))
+                self.stream_allowance, self._blocked_at = allowance, (book, verdict.key)
                 return False
             self._grants[index] = book, path, verdict
             allowed.append(answers * verdict.output)
@@ -147,13 +147,25 @@ class CallHold(Hold):
         return True
 
     def wait(self, output_tokens: int, may_block: bool, on_thread: bool) -> float | None:
-        assert self._stalled
-        (book, patience), produced = self._stalled, -(-output_tokens // self._quote.answers)
+        assert self._blocked_at
+        (book, key), produced = self._blocked_at, -(-output_tokens // self._quote.answers)
+        patience = self._patience or self._stall(book, key, produced)
         with contextlib.suppress(Unavailable):  # which `extend` meets too
-            verdict = book.read(lambda state: state.judge_growth(self._id, produced), STALE_SECONDS)
-            if verdict.answer == "wait" and patience.lasts:
-                return patience.pause(book, may_block, on_thread)
+            if book.read(lambda state: state.judge_growth(self._id, produced), STALE_SECONDS).answer == "wait":
+                if patience.lasts:
+                    return patience.pause(book, may_block, on_thread)
+                self.stream_allowance = None
+                raise trips.refusal(self._account, self._frame, book, key, "busy", _NO_ROOM)
         return None if self.extend(output_tokens) else 0
+
+    def _stall(self, blocked_in: Book, key: str, produced: int) -> Patience:
+        """Every book is told, or two streams could each wait for the other in a different one."""
+        if (request := self._request) and (estimate := self._estimate):
+            likely = max(likely_input_tokens(request), estimate.content.earlier_count)
+            for book, _, _ in tuple(self._grants):
+                book.post(("stall", self._id, key if book is blocked_in else None, likely, produced))
+        self._patience = Patience(self._account, self._grants, is_stream=True)
+        return self._patience
 
     def settle(self, nanos: int, tokens: int, attributes: dict[str, Any], truncated: bool = False) -> Exception | None:
         try:

@@ -28,25 +28,26 @@ class Keeper:
         self._progress = weakref.WeakMethod(progress)
         _keepers[hold_id] = self
 
-    def left_at(self) -> int | None:
+    def left_at(self, even_in_hand: bool) -> int | None:
         """How far the stream had been read when it was left, or None if it is in hand."""
         progress = self._progress()
-        return progress() if progress and not _is_at_work(self._worker()) else None
+        return progress() if progress and (even_in_hand or not _is_at_work(self._worker())) else None
 
 
 _keepers: weakref.WeakValueDictionary[str, Keeper] = weakref.WeakValueDictionary()
 
 
-def left_streams(book: Book) -> dict[str, int] | None:
+def left_streams(book: Book, even_in_hand: bool) -> dict[str, int] | None:
     """How far each was read, where all of this process's holds in the book are streams that nobody has in hand.
 
-    Streams that wait for room are passed over, as they free none.
+    With `even_in_hand`, it is enough that no read is under way. Streams that wait for room are passed over,
+    as they free none.
     """
     left = {}
     for hold_id in tuple(book.state.holds):
         if hold_id.startswith(process.id) and hold_id not in book.state.stalled:
             keeper = _keepers.get(hold_id)
-            if keeper is None or (read := keeper.left_at()) is None:
+            if keeper is None or (read := keeper.left_at(even_in_hand)) is None:
                 return None
             left[hold_id] = read
     return left or None

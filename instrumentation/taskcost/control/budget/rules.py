@@ -6,7 +6,7 @@ log of moves. A move is `(method name, *arguments)`, and may have been through J
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from taskcost.control.budget.figures import (
     ENFORCED,
@@ -66,6 +66,12 @@ class _Held:
             balance.held_tokens += tokens
 
 
+class _Stall(NamedTuple):
+    key: str | None  # the balance in which the stream waits for room, or None where that is in another task's book
+    nanos: int  # what it is likely to have cost so far
+    tokens: int
+
+
 class State:
     __slots__ = (
         "_limited",
@@ -82,7 +88,7 @@ class State:
     def __init__(self) -> None:
         self.balances: dict[str, Balance] = {}
         self.holds: dict[str, _Held] = {}
-        self.stalled: dict[str, str] = {}  # streams that wait for more room, and the balance in which each does
+        self.stalled: dict[str, _Stall] = {}  # streams that are not being read until they get more room
         self.lessons: dict[str | None, Lesson] = {}
         self.dearest_nanos = self.dearest_tokens = 0  # the most of any one call
         self.claimed: tuple[str, ...] = ()
@@ -183,7 +189,12 @@ class State:
                     crowded = _fit(spare_nanos - hidden_nanos, spare_tokens - hidden_tokens, rate, answers)[0] < wanted
             if fits < free:
                 free, short_free = fits, (key, short)
-        if self.stalled and rate and patient and any(guard[0] in self.stalled.values() for guard in path):
+        if (
+            self.stalled
+            and kind
+            and patient
+            and any(stall.key == g[0] for stall in self.stalled.values() for g in path)
+        ):
             return Verdict("wait")  # room goes first to an answer that is being paid for
         if free < alone or crowded:
             if patient:
@@ -200,24 +211,23 @@ class State:
         balances = (self.balances.get(guard[0]) for guard in path if guard[4] != LIFTED)
         return any(balance and balance.tripped for balance in balances)
 
-    def grow(self, hold_id: str, produced: int, patient: bool) -> Verdict:
+    def grow(self, hold_id: str, produced: int) -> Verdict:
         """Hold more for a stream that has passed its allowance."""
         verdict = self.judge_growth(hold_id, produced)
         self.stalled.pop(hold_id, None)
-        if verdict.answer == "wait":
-            if not patient:
-                return Verdict("no", 0, verdict.key, "busy")
-            self.stalled[hold_id] = verdict.key
-        elif verdict.answer == "go":
+        if verdict.answer == "go":
             held = self.holds[hold_id]
             held.add(verdict.nanos - held.nanos, verdict.tokens - held.tokens)
             held.output = verdict.output
-        elif verdict.dimension != "store":
+        elif verdict.answer == "no" and verdict.dimension != "store":
             self.trip(verdict.key, verdict.dimension)
         return verdict
 
     def judge_growth(self, hold_id: str, produced: int) -> Verdict:
-        """Twice what it has produced, or all that is free. It waits for holds that may yet prove larger than needed."""
+        """Twice what it has produced, or all that is free. It waits for holds that may yet prove larger than needed.
+
+        Stalled streams free nothing, so the last one that is read takes what they hold beyond their likely cost.
+        """
         held = self.holds.get(hold_id)
         if held is None or held.lapsed:
             return Verdict("no", 0, TASK, "store")
@@ -229,18 +239,30 @@ class State:
             balance = self.balances[key]
             if balance.tripped:
                 return Verdict("no", 0, key, balance.tripped)
-            spare_nanos = balance.max_nanos - balance.nanos - balance.held_nanos if rate else 0
-            spare_tokens = balance.max_tokens - balance.tokens - balance.held_tokens
-            more = min(more, fits := _fit(spare_nanos, spare_tokens, rate, answers)[0])
+            left_nanos, left_tokens = balance.max_nanos - balance.nanos, balance.max_tokens - balance.tokens
+            fits, _ = _fit(
+                left_nanos - balance.held_nanos if rate else 0, left_tokens - balance.held_tokens, rate, answers
+            )
             if fits < needed:
-                others = [other for name, other in self._holds_in(key) if name != hold_id and name not in self.stalled]
-                spare_nanos += sum(other.nanos for other in others)
-                fits, short = _fit(spare_nanos, spare_tokens + sum(other.tokens for other in others), rate, answers)
+                others = [self.stalled.get(name) for name, _ in self._holds_in(key) if name != hold_id]
+                used: list[_Held | _Stall] = [held, *filter(None, others)]
+                left_nanos = left_nanos - sum(each.nanos for each in used) if rate else 0
+                fits, short = _fit(left_nanos, left_tokens - sum(each.tokens for each in used), rate, answers)
                 if fits < needed:
                     return Verdict("no", 0, key, short)
-                waits = waits or Verdict("wait", 0, key)
+                if None in others:
+                    waits = waits or Verdict("wait", 0, key)
+            more = min(more, fits)
         nanos, tokens = held.nanos + more * rate, held.tokens + more * answers
         return waits or Verdict("go", held.output + more, nanos=nanos, tokens=tokens)
+
+    def stall(self, hold_id: str, key: str | None, likely_input: int, produced: int) -> None:
+        """A stream waits for room, until its next `grow`."""
+        held = self.holds.get(hold_id)
+        if held and not held.lapsed:
+            _, nanos, tokens, rate, answers = held.quote[:5]
+            read = min(likely_input, tokens)
+            self.stalled[hold_id] = _Stall(key, nanos * read // tokens + produced * rate, read + produced * answers)
 
     def confirm(self, hold_id: str) -> None:
         """Every book has agreed to a tentative hold. A tool is paid for now."""
@@ -378,6 +400,7 @@ _MOVES: dict[str, Any] = {
         "limit",
         "ask",
         "grow",
+        "stall",
         "confirm",
         "tighten",
         "settle",

@@ -22,7 +22,7 @@ from taskcost.control.budget.rules import Move, State
 from taskcost.control.budget.terms import Unavailable
 
 # The number is the version of the rules: processes that replay one log must agree on them.
-_TASK_KEY, _WORKER_KEY = "taskcost:budget:1:task:", "taskcost:budget:1:worker:"
+_TASK_KEY, _WORKER_KEY = "taskcost:budget:2:task:", "taskcost:budget:2:worker:"
 LEASE_SECONDS = 10.0  # a process that has been silent for this long is taken for dead
 _TIMEOUT_SECONDS = 2.0
 _PAUSE_SECONDS = 1.0  # after a failure, calls are refused at once instead of each waiting for its own timeout

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
 STALE_SECONDS = _LONGEST_PAUSE / 2  # a store is polled once for all the calls of a process that wait on it
 _HANDOVER_SECONDS = 0.5  # for a stream to be taken up, once the task or thread that had it has finished
+_UNREAD_SECONDS = 5.0  # before a paused stream gives up on streams whose readers may be waiting for its own
 
 # The grants of the caller's own open holds: those of its context, which its children inherit, and of its thread.
 _in_context: ContextVar[tuple[list[Grant], ...]] = ContextVar("taskcost.holds", default=())
@@ -48,9 +49,9 @@ class Patience:
     _left: dict[str, int] | None = None
     _left_for = 0.0
 
-    def __init__(self, account: Account, grants: list[Grant]) -> None:
+    def __init__(self, account: Account, grants: list[Grant], is_stream: bool = False) -> None:
         """`grants` are those of the one that waits."""
-        self._account, self._grants = account, grants
+        self._account, self._grants, self._is_stream = account, grants, is_stream
 
     def pause(self, book: Book, may_block: bool, on_thread: bool) -> float:
         """How long to sleep before the next attempt. A caller that cannot wait makes do with what is free."""
@@ -74,6 +75,6 @@ class Patience:
 
     def _is_in_vain(self, book: Book) -> bool:
         """Pauses are summed, as the clock also runs while a blocked event loop keeps a reader from starting."""
-        before, self._left = self._left, left_streams(book)
+        before, self._left = self._left, left_streams(book, self._is_stream)
         self._left_for = self._left_for + self._pause if before and before == self._left else 0
-        return self._left_for > _HANDOVER_SECONDS
+        return self._left_for > (_UNREAD_SECONDS if self._is_stream else _HANDOVER_SECONDS)
