@@ -11,7 +11,8 @@ from taskcost.control.budget import trips
 from taskcost.control.budget.books import Book, process
 from taskcost.control.budget.figures import TASK, Guard, Verdict
 from taskcost.control.budget.keepers import Keeper, Progress
-from taskcost.control.budget.rules import FIRST_ALLOWANCE, requoted
+from taskcost.control.budget.lessons import FIRST_ALLOWANCE
+from taskcost.control.budget.rules import requoted
 from taskcost.control.budget.terms import Unavailable
 from taskcost.control.budget.waiting import STALE_SECONDS, Patience, note_as_callers
 from taskcost.metering.estimate import likely_input_tokens

@@ -19,28 +19,9 @@ from taskcost.control.budget.figures import (
     Verdict,
     from_fields,
 )
-
-# Output tokens to hold for a request that states no limit: before any answer has been seen, and at least.
-FIRST_ALLOWANCE, LEAST_ALLOWANCE = 4096, 1024
+from taskcost.control.budget.lessons import Lesson
 
 type Move = Sequence[Any]
-
-
-@dataclass(slots=True)
-class Lesson:
-    """What earlier calls of one kind showed: the most that one cost beyond its quote, and their answers' lengths."""
-
-    calls: int = 0
-    extra_nanos: int = 0
-    extra_tokens: int = 0
-    shortest: int = NO_CEILING
-    longest: int = 0
-
-    def least_output(self, quote: Quote, wanted: int) -> int:
-        """Less than any answer so far would be paid for only to be cut short."""
-        limit, least = quote[5:7]
-        telling = self.calls > 1 or (self.calls and (limit is None or self.extra_nanos or self.extra_tokens))
-        return min(wanted, max(least or 0, self.shortest if telling else 0))
 
 
 _NO_LESSON = Lesson()
@@ -140,7 +121,7 @@ class State:
         nanos += lesson.extra_nanos
         tokens += lesson.extra_tokens
         if wanted is None:
-            wanted = max(LEAST_ALLOWANCE, 2 * lesson.longest) if lesson.calls else FIRST_ALLOWANCE
+            wanted = lesson.allowance()
         if hidden_tokens:
             hidden_nanos = max(0 if lesson.calls else hidden_nanos, self.dearest_nanos)
             hidden_tokens = max(0 if lesson.calls else hidden_tokens, self.dearest_tokens)
@@ -163,11 +144,12 @@ class State:
                     watched = watched or (key, "unpriced")
                 elif fits < lesson.least_output(quote, wanted):
                     watched = watched or (key, short)
-            if balance.tripped or balance.steps >= balance.max_steps:
-                tentative = sum(held.tentative for _, held in self._holds_in(key))
-                if not balance.tripped and balance.steps - tentative < balance.max_steps:
-                    return Verdict("wait") if patient else Verdict("no", 0, key, "busy")
-                return Verdict("no", 0, key, balance.tripped or "steps")
+            if balance.tripped:
+                return Verdict("no", 0, key, balance.tripped)
+            if balance.steps >= balance.max_steps:
+                if balance.steps - sum(held.tentative for _, held in self._holds_in(key)) >= balance.max_steps:
+                    return Verdict("no", 0, key, "steps")
+                return Verdict("wait") if patient else Verdict("no", 0, key, "busy")
             if not priced and balance.max_nanos < NO_CEILING:
                 return Verdict("no", 0, key, "unpriced")
             spare_nanos = balance.max_nanos - balance.nanos - nanos
@@ -289,7 +271,13 @@ class State:
         else:
             self._end(hold_id, held, nanos, tokens)
         if output is not None:
-            self._learn(held.quote, nanos, tokens, output)
+            if nanos > self.dearest_nanos:
+                self.dearest_nanos = nanos
+            if tokens > self.dearest_tokens:
+                self.dearest_tokens = tokens
+            kind = held.quote[0]
+            lesson = self.lessons.get(kind) or self.lessons.setdefault(kind, Lesson())
+            lesson.learn(held.quote, nanos, tokens, output)
 
     def withdraw(self, hold_id: str) -> None:
         """End the hold of a call that was never sent, which is not a step either."""
@@ -363,23 +351,6 @@ class State:
             balance.held_steps -= 1
             balance.held_nanos -= held.nanos
             balance.held_tokens -= held.tokens
-
-    def _learn(self, quote: Quote, nanos: int, tokens: int, output: int) -> None:
-        kind, quoted_nanos, quoted_tokens, rate, answers, limit, _, _, _, _ = quote
-        if nanos > self.dearest_nanos:
-            self.dearest_nanos = nanos
-        if tokens > self.dearest_tokens:
-            self.dearest_tokens = tokens
-        lesson = self.lessons.get(kind) or self.lessons.setdefault(kind, Lesson())
-        lesson.calls += 1
-        length = -(-output // answers)
-        foreseen = length if limit is None or length < limit else limit
-        if (extra := nanos - quoted_nanos - foreseen * rate) > lesson.extra_nanos:
-            lesson.extra_nanos = extra
-        if (extra := tokens - quoted_tokens - foreseen * answers) > lesson.extra_tokens:
-            lesson.extra_tokens = extra
-        if not lesson.shortest <= length <= lesson.longest:
-            lesson.shortest, lesson.longest = min(lesson.shortest, length), max(lesson.longest, length)
 
 
 def requoted(old: Quote, new: Quote, output: int) -> tuple[int, int]:
